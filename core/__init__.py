@@ -1,0 +1,36 @@
+"""The Scene, the stage interfaces and the plugin hooks: all that a plugin needs to import."""
+
+from recon.core.answers import MAX_EFFORT, DepthMap, Features, Group, LocalModel
+from recon.core.context import Context
+from recon.core.errors import InputError, NothingReconstructed, PluginError, ReconError
+from recon.core.hooks import hookimpl
+from recon.core.scene import Candidates, Edges, Note, Poses, Scene
+from recon.core.stages import (
+    Backbone,
+    Clusterer,
+    DepthEstimator,
+    Exporter,
+    Extractor,
+    Judge,
+    Linker,
+    Mapper,
+    Matcher,
+    Merger,
+    Refiner,
+    Retriever,
+    Source,
+    Stage,
+    Step,
+    Tracker,
+)
+from recon.core.views import View, Views
+from recon.geometry.arrays import Array
+from recon.geometry.cameras import Cameras
+from recon.geometry.tracks import Tracks
+
+__all__ = [
+    "MAX_EFFORT", "Array", "Backbone", "Cameras", "Candidates", "Clusterer", "Context", "DepthEstimator", "DepthMap",
+    "Edges", "Exporter", "Extractor", "Features", "Group", "InputError", "Judge", "Linker", "LocalModel", "Mapper",
+    "Matcher", "Merger", "Note", "NothingReconstructed", "PluginError", "Poses", "ReconError", "Refiner", "Retriever",
+    "Scene", "Source", "Stage", "Step", "Tracker", "Tracks", "View", "Views", "hookimpl",
+]  # fmt: skip

@@ -1,0 +1,158 @@
+"""The interfaces that plugins implement. A stage is a frozen dataclass whose fields are its options."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import TYPE_CHECKING, ClassVar
+
+from recon.core.answers import DepthMap, Features, Group, LocalModel
+from recon.core.scene import Part, Scene
+from recon.core.views import View
+from recon.geometry.arrays import Array
+
+if TYPE_CHECKING:
+    from recon.core.context import Context
+
+
+class Stage:
+    """A step or a tool."""
+
+    kind: ClassVar[str]
+    delegates: ClassVar[tuple[str, ...]] = ()
+    """The stages of its kind that it hands work to, through `context.stage`. Users may set their options."""
+
+    def missing(self) -> str | None:
+        """If something must be installed first, a sentence that says how."""
+        return None
+
+
+class Step(Stage, ABC):
+    """Takes a Scene and returns a Scene."""
+
+    needs: ClassVar[tuple[Part, ...]] = ()
+    gives: ClassVar[tuple[Part, ...]] = ()
+    files: ClassVar[tuple[str, ...]] = ()
+    """Files that it always writes. A run that would have to write over someone else's is refused at the start."""
+
+    @abstractmethod
+    def run(self, scene: Scene, context: Context) -> Scene:
+        """Return a changed copy of `scene`."""
+
+
+class Source(Step):
+    """Lists the views at `context.input`, with their cameras."""
+
+    kind, gives = "source", ("views",)
+
+
+class Retriever(Step):
+    """Proposes each view's neighbours."""
+
+    kind, needs, gives = "retrieve", ("views",), ("candidates",)
+
+
+class Clusterer(Step):
+    """Splits the views into groups, has each reconstructed, and verifies the results."""
+
+    kind, needs, gives = "cluster", ("candidates",), ("locals", "edges")
+
+
+class Merger(Step):
+    """Brings local models into one frame."""
+
+    kind, needs, gives = "merge", ("locals", "edges"), ("poses",)
+
+
+class Mapper(Step):
+    """Goes straight from candidates to a model."""
+
+    kind, needs, gives = "map", ("candidates",), ("poses", "tracks", "edges")
+
+
+class Linker(Step):
+    """Finds more edges or views, given poses."""
+
+    kind, needs, gives = "link", ("poses",), ("edges",)
+
+
+class Tracker(Step):
+    """Adds a named, triangulated set of tracks."""
+
+    kind, needs, gives = "tracks", ("poses", "edges"), ("tracks",)
+
+
+class Refiner(Step):
+    """Improves poses, cameras or points."""
+
+    kind, needs = "refine", ("poses", "tracks")
+
+
+class Exporter(Step):
+    """Writes files."""
+
+    kind, needs = "export", ("poses",)
+
+    @abstractmethod
+    def write(self, scene: Scene, context: Context, folder: Path) -> None:
+        """Write below `folder`. What is there moves to the output folder once the whole run has succeeded."""
+
+    def run(self, scene: Scene, context: Context) -> Scene:
+        """Write the files, and pass the scene on."""
+        self.write(scene, context, context.staging)
+        return scene
+
+
+class Extractor(Stage, ABC):
+    """Finds keypoints."""
+
+    kind = "features"
+
+    @abstractmethod
+    def extract(self, view: View, effort: int, context: Context) -> Features:
+        """The view's features at an effort from 0 to `MAX_EFFORT`."""
+
+
+class Matcher(Stage, ABC):
+    """Matches keypoints."""
+
+    kind = "matcher"
+
+    @abstractmethod
+    def match(self, first: View, second: View, effort: int, context: Context) -> Array:
+        """(m, 2) indices into the two views' features at this effort, not yet verified."""
+
+
+class Judge(Stage, ABC):
+    """Tells true pairs from look-alikes."""
+
+    kind = "judge"
+
+    @abstractmethod
+    def judge(self, group: Group, context: Context) -> Array:
+        """How surely each of the group's pairs shows one place, from 0 to 1."""
+
+
+class Backbone(Stage, ABC):
+    """Reconstructs a group on its own."""
+
+    kind = "backbone"
+
+    @abstractmethod
+    def reconstruct(self, group: Group, context: Context) -> LocalModel | None:
+        """A model of as many of the views as hold together, or None."""
+
+
+class DepthEstimator(Stage, ABC):
+    """Gives dense depth."""
+
+    kind = "depth"
+
+    @abstractmethod
+    def estimate(self, views: tuple[View, ...], model: LocalModel, context: Context) -> DepthMap:
+        """The depth of the first view, in the units of `model`, which poses it and its neighbours."""
+
+
+STEP_KINDS = ("source", "retrieve", "cluster", "merge", "map", "link", "tracks", "refine", "export")
+TOOL_KINDS = ("features", "matcher", "judge", "backbone")
+"""A tool may use those before it."""

@@ -1,0 +1,1 @@
+"""Maths on arrays: poses, cameras, triangulation, averaging and least squares. Knows no Scene."""

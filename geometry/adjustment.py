@@ -1,0 +1,166 @@
+"""Bundle adjustment on the shared solver."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from recon.geometry import reprojection
+from recon.geometry.arrays import Array
+from recon.geometry.bundle import Bundle
+from recon.geometry.cameras import Cameras
+from recon.geometry.poses import centres_of, exp_rotation, log_rotation, pose_at, transposed
+from recon.geometry.solver import Loss, NormalEquations, Term, minimize, number_columns
+
+FOCAL, K1, CX, CY, ASPECT, K2, D3, D4 = range(8)
+"""The columns of a mask of free intrinsics."""
+
+
+@dataclass(frozen=True)
+class PosePriors:
+    """What is known of the views' poses beforehand."""
+
+    cam_from_world: Array
+    sigma: Array
+    """(n, 6) standard deviations of rotation (radians) and centre. Infinity is no prior; zero holds it fixed."""
+
+
+@dataclass(frozen=True)
+class Adjustment:
+    """What to adjust, and how hard."""
+
+    intrinsics: Array
+    """(cameras, 8): which intrinsics are free."""
+    loss: Loss = Loss()
+    """On reprojection errors times their weights."""
+    iterations: int = 50
+    tolerance: float = 1e-5
+    points: bool = True
+    """Whether the points are free."""
+    priors: PosePriors | None = None
+
+
+def free_intrinsics(cameras: Cameras, *columns: int) -> Array:
+    """A mask that frees these intrinsics in every camera that is not fixed."""
+    return (cameras.doubt > 0)[:, None] & np.isin(np.arange(8), columns)
+
+
+def adjust(bundle: Bundle, adjustment: Adjustment) -> Bundle:
+    """Minimise reprojection error over poses, points and the free intrinsics. Damping holds the gauge."""
+    if not len(bundle.tracks):
+        return bundle
+    problem = Problem(bundle, adjustment)
+    return minimize(bundle, problem.cost, problem.linearize, adjustment.iterations, adjustment.tolerance)
+
+
+def intrinsics_vector(params: Array) -> Array:
+    """Camera parameters in the order and the units in which they are adjusted."""
+    fx, fy, cx, cy, k1, k2, d3, d4 = params.T
+    return np.stack([np.log(fx), k1, cx, cy, np.log(fy / fx), k2, d3, d4], axis=1)
+
+
+def intrinsics_sigma(cameras: Cameras) -> Array:
+    """How far each adjusted intrinsic is expected to lie from its prior."""
+    sigma = np.tile([1, 0.1, 1, 1, 0.005, 0.1, 0.003, 0.003], (len(cameras), 1))
+    sigma[:, FOCAL] = np.maximum(cameras.doubt, 1e-6)
+    sigma[:, [CX, CY]] = 0.01 * cameras.diagonal[:, None]
+    sigma[cameras.fisheye, D3:] = 0.02
+    return sigma
+
+
+class Problem:
+    """The unknowns and the sparsity of one adjustment."""
+
+    def __init__(self, bundle: Bundle, adjustment: Adjustment) -> None:
+        self.adjustment = adjustment
+        self.seen = bundle.support > 0
+        movable = np.repeat(self.seen[:, None], 6, axis=1)
+        if adjustment.priors:
+            movable &= adjustment.priors.sigma > 0
+        used = np.bincount(bundle.camera[self.seen], minlength=len(bundle.cameras)) > 0
+        free = adjustment.intrinsics & used[:, None]
+        self.size = int(movable.sum() + free.sum())
+        self.pose_columns = number_columns(movable)
+        self.camera_columns = number_columns(free, int(movable.sum()))
+        self.width = 14 if free[:, CX:].any() else 8
+        self.columns = np.hstack([self.pose_columns, self.camera_columns[bundle.camera]])[:, : self.width]
+
+        tracks = bundle.tracks
+        self.structure = tracks.offsets, tracks.point, tracks.view, np.argsort(tracks.view, kind="stable")
+        self.pairs = np.empty((0, 2), np.int64)
+        for _ in range(2):  # to count, then to list
+            count = reprojection.block_pattern(*self.structure, np.full(len(self.seen), -1), self.pairs)
+            self.pairs = np.resize(self.pairs, (count, 2))
+
+    def cost(self, bundle: Bundle) -> float:
+        """The robust sum of squares, with the priors."""
+        return float(self.adjustment.loss.cost(_squares(bundle)).sum()) + sum(t.cost for t in self._priors(bundle))
+
+    def linearize(self, bundle: Bundle) -> Callable[[float], Bundle]:
+        """The function from damping to the bundle after one step."""
+        jacobian, residual = self.differentiate(bundle)
+
+        def take_step(damping: float) -> Bundle:
+            equations, factors, whitened = self.reduce(bundle, jacobian, residual, damping)
+            step, tracks = equations.step(damping), bundle.tracks
+            xyz = tracks.xyz.copy()
+            reprojection.move_points(
+                tracks.offsets, tracks.view, jacobian, whitened, residual, factors, step[self.columns], xyz
+            )
+            return self._moved(bundle, step).replace(tracks=tracks.replace(xyz=xyz))
+
+        return take_step
+
+    def differentiate(self, bundle: Bundle) -> tuple[Array, Array]:
+        """The Jacobian and the residuals, weighted for the loss."""
+        weight = bundle.tracks.weight * np.sqrt(self.adjustment.loss.slope(_squares(bundle)))
+        jacobian = np.empty((len(weight), 2, self.width))
+        reprojection.jacobians(*bundle.kernel_arguments(), weight, jacobian)
+        return jacobian, bundle.residuals * weight[:, None]
+
+    def reduce(
+        self, bundle: Bundle, jacobian: Array, residual: Array, damping: float
+    ) -> tuple[NormalEquations, Array, Array]:
+        """The normal equations with the points eliminated, and the factors that bring them back."""
+        factors, whitened = np.zeros((len(bundle.tracks), 6)), np.zeros((len(residual), 2, 3))
+        if self.adjustment.points:
+            reprojection.factor_points(bundle.tracks.offsets, jacobian, damping, factors, whitened)
+        blocks, gradient = np.zeros((len(self.pairs), self.width, self.width)), np.zeros(self.columns.shape)
+        slots, unknowns = np.empty(len(self.seen), np.int64), (0,) * self.width
+        reprojection.eliminate_points(
+            *self.structure, self.pairs, slots, jacobian, whitened, residual, unknowns, blocks, gradient
+        )
+        equations = NormalEquations(self.size)
+        equations.add_blocks(self.columns[self.pairs[:, 0]], self.columns[self.pairs[:, 1]], blocks)
+        equations.add_gradient(self.columns, gradient)
+        for term in self._priors(bundle):
+            equations.add(term)
+        return equations, factors, whitened
+
+    def _priors(self, bundle: Bundle) -> list[Term]:
+        cameras, priors = bundle.cameras, self.adjustment.priors
+        offset = intrinsics_vector(cameras.params) - intrinsics_vector(cameras.prior)
+        terms = [_prior_term(offset, intrinsics_sigma(cameras), self.camera_columns)]
+        if priors:
+            now, then = bundle.cam_from_world, priors.cam_from_world
+            turn = log_rotation(now[:, :, :3] @ transposed(then[:, :, :3]))
+            offset = np.nan_to_num(np.hstack([turn, centres_of(now) - centres_of(then)]))
+            terms.append(_prior_term(offset, priors.sigma, self.pose_columns))
+        return terms
+
+    def _moved(self, bundle: Bundle, step: Array) -> Bundle:
+        poses, by_view, by_camera = bundle.cam_from_world, step[self.pose_columns], step[self.camera_columns]
+        poses = pose_at(exp_rotation(by_view[:, :3]) @ poses[:, :, :3], centres_of(poses) + by_view[:, 3:])
+        params = bundle.cameras.params.copy()
+        params[:, :2] *= np.exp(np.clip(np.cumsum(by_camera[:, [FOCAL, ASPECT]], axis=1), -1, 1))
+        params[:, 2:] += by_camera[:, [CX, CY, K1, K2, D3, D4]]
+        return bundle.replace(cam_from_world=poses, cameras=bundle.cameras.replace(params=params))
+
+
+def _squares(bundle: Bundle) -> Array:
+    return np.einsum("ij,ij->i", bundle.residuals, bundle.residuals) * bundle.tracks.weight**2
+
+
+def _prior_term(offset: Array, sigma: Array, columns: Array) -> Term:
+    free = columns >= 0
+    return Term((offset[free] / sigma[free])[:, None], 1 / sigma[free][:, None, None], columns[free][:, None])

@@ -1,0 +1,72 @@
+"""Cameras and points that belong together, and what can be measured on them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from recon.geometry import reprojection
+from recon.geometry.arrays import Array, Record, norm
+from recon.geometry.cameras import Cameras
+from recon.geometry.poses import centres_of, rotate, transposed
+from recon.geometry.tracks import Tracks
+from recon.geometry.triangulation import parallax, triangulate
+
+
+@dataclass(frozen=True, eq=False)
+class Bundle(Record):
+    """Posed views and the tracks through them."""
+
+    cam_from_world: Array
+    """A pose for each view; NaN for one that no track uses."""
+    camera: Array
+    """Each view's row in `cameras`."""
+    cameras: Cameras
+    tracks: Tracks
+
+    @cached_property
+    def residuals(self) -> Array:
+        """Projection minus observation, in pixels. Very large for a point behind its camera."""
+        residuals = np.empty_like(self.tracks.pixels)
+        reprojection.residuals(*self.kernel_arguments(), self.tracks.pixels, residuals)
+        return residuals
+
+    @property
+    def errors(self) -> Array:
+        """Each observation's reprojection error in pixels."""
+        return norm(self.residuals)
+
+    @property
+    def parallax(self) -> Array:
+        """The widest angle between each track's rays, in degrees."""
+        return parallax(self.tracks.offsets, centres_of(self.cam_from_world)[self.tracks.view], self.tracks.xyz)
+
+    @property
+    def support(self) -> Array:
+        """The number of observations in each view."""
+        return np.bincount(self.tracks.view, minlength=len(self.camera))
+
+    def kernel_arguments(self) -> tuple[Array, Array, Array, Array, Array, Array]:
+        """The leading arguments of the kernels in `reprojection`."""
+        params, fisheye = self.cameras.params[self.camera], self.cameras.fisheye[self.camera]
+        return self.cam_from_world, params, fisheye, self.tracks.xyz, self.tracks.point, self.tracks.view
+
+    def triangulated(self, max_error: Array | float) -> Self:
+        """With every point computed afresh, less the observations that miss it by over `max_error` pixels."""
+        tracks, camera = self.tracks, self.camera[self.tracks.view]
+        rays = rotate(transposed(self.cam_from_world[:, :, :3])[tracks.view], self.cameras.rays(camera, tracks.pixels))
+        origins = centres_of(self.cam_from_world)[tracks.view]
+        xyz, kept = triangulate(tracks.offsets, origins, rays, max_error / self.cameras.focal[camera])
+        return self.replace(tracks=tracks.replace(xyz=xyz).observed(kept))
+
+    def filtered(self, max_error: Array | float, min_parallax: float = 0.0) -> Self:
+        """Less the observations off by over `max_error` pixels, and the tracks of too little parallax."""
+        bundle = self.replace(tracks=self.tracks.observed(self.errors <= max_error))
+        return bundle.replace(tracks=bundle.tracks.select(bundle.parallax >= min_parallax))
+
+    def split_cameras(self, which: Array) -> Self:
+        """With a camera of its own for every view of the cameras picked by a mask."""
+        label = np.where(which[self.camera], len(which) + np.arange(len(self.camera)), self.camera)
+        _, first, camera = np.unique(label, return_index=True, return_inverse=True)
+        return self.replace(camera=camera, cameras=self.cameras.select(self.camera[first]))

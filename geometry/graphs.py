@@ -1,0 +1,68 @@
+"""Graphs given as an (m, 2) array of pairs."""
+
+from typing import Any
+
+import numpy as np
+import scipy
+
+from recon.geometry.arrays import Array, rank_within
+
+
+def adjacency(count: int, pairs: Array, weights: Array | None = None) -> Any:
+    """The symmetric sparse matrix of a graph."""
+    weights = np.ones(len(pairs)) if weights is None else weights
+    return scipy.sparse.csr_array((np.tile(weights, 2), (pairs.T.ravel(), pairs[:, ::-1].T.ravel())), (count, count))
+
+
+def components(count: int, pairs: Array) -> Array:
+    """Each node's connected component, numbered from the largest."""
+    return largest_first(scipy.sparse.csgraph.connected_components(adjacency(count, pairs), directed=False)[1])
+
+
+def largest_first(labels: Array) -> Array:
+    """Labels renumbered from 0 by falling frequency. Negative ones become -1."""
+    sizes = np.bincount(labels[labels >= 0])
+    return np.append(np.argsort(np.argsort(-sizes, kind="stable")), -1)[np.maximum(labels, -1)]
+
+
+def pair_keys(pairs: Array) -> Array:
+    """One integer for each unordered pair."""
+    return (pairs.min(1).astype(np.int64) << 32) + pairs.max(1)
+
+
+def best_of_each_pair(pairs: Array, weights: Array) -> Array:
+    """The index of the heaviest edge between each two nodes."""
+    return np.flatnonzero(rank_within(pair_keys(pairs), weights) == 0)
+
+
+def spanning_tree(count: int, pairs: Array, weights: Array) -> Array:
+    """The indices of the edges in a maximum spanning forest, heaviest first."""
+    edges = best_of_each_pair(pairs, weights)
+    edges = edges[np.argsort(-weights[edges], kind="stable")]
+    ranks = adjacency(count, pairs[edges], np.arange(1.0, len(edges) + 1))
+    return edges[np.sort(scipy.sparse.csgraph.minimum_spanning_tree(ranks).data).astype(np.int64) - 1]
+
+
+def walk(count: int, pairs: Array, root: int) -> list[tuple[int, int, int]]:
+    """Breadth first from `root`: each node reached, with its parent and the index of the edge between them."""
+    order, parents = scipy.sparse.csgraph.breadth_first_order(adjacency(count, pairs), root, directed=False)
+    index = {frozenset(pair): edge for edge, pair in enumerate(pairs.tolist())}
+    return [(node, int(parents[node]), index[frozenset((node, parents[node]))]) for node in order[1:].tolist()]
+
+
+def diameter(count: int, pairs: Array) -> int:
+    """The most edges on a shortest path between two connected nodes."""
+    hops = scipy.sparse.csgraph.shortest_path(adjacency(count, pairs), unweighted=True)
+    return int(hops[np.isfinite(hops)].max())
+
+
+def best_ranks(ends: Array, scores: Array) -> Array:
+    """Each edge's place among the edges of each of its ends, as (m, 2); 0 for an end's best."""
+    return rank_within(ends.ravel(), np.repeat(scores, 2)).reshape(-1, 2)
+
+
+def best_path_products(weights: Array) -> Array:
+    """For a dense matrix of weights up to 1, the largest product along any path between each two nodes."""
+    for node in range(len(weights)):
+        weights = np.maximum(weights, np.outer(weights[:, node], weights[node]))
+    return weights

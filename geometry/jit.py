@@ -1,0 +1,39 @@
+"""Compiled loops that cost nothing to import."""
+
+from collections.abc import Callable
+from functools import cached_property, update_wrapper
+from typing import Any, TypeVar, cast
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Everything but the assumption that no value is NaN or infinite.
+_FAST_MATH = {"contract", "reassoc", "arcp", "nsz", "afn"}
+
+
+class _Kernel:
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+        update_wrapper(self, function)
+
+    @cached_property
+    def _compiled(self) -> Any:
+        import numba
+
+        return numba.njit(self._function, nogil=True, cache=True, fastmath=_FAST_MATH, error_model="numpy")
+
+    @property
+    def _numba_type_(self) -> Any:
+        """Lets one kernel call another."""
+        return self._compiled._numba_type_
+
+    def __call__(self, *arguments: Any) -> Any:
+        return self._compiled(*arguments)
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function with numba on its first call, cached on disk and free of the GIL.
+
+    Keep kernels to plain loops over arrays that the caller allocates: array expressions and `np.linalg`
+    each add seconds to a user's first run.
+    """
+    return cast(Function, _Kernel(function))

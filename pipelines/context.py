@@ -1,0 +1,107 @@
+"""The context that a run hands to its stages, and that a worker rebuilds from a `Setup`."""
+
+import uuid
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Executor, Future
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from recon.core import Context, Stage
+from recon.core.context import WORK_FOLDER, Result
+from recon.core.stages import TOOL_KINDS
+from recon.pipelines.cache import Cache, code_version
+from recon.pipelines.catalogue import installed
+from recon.pipelines.packing import digest
+from recon.pipelines.progress import Progress
+from recon.pipelines.threads import limit_library_threads
+
+_IN_FLIGHT = 256
+
+
+@dataclass(frozen=True)
+class Setup:
+    """All that a worker needs to know of a run."""
+
+    input: Path
+    out: Path
+    tools: Mapping[str, Stage]
+    options: Mapping[tuple[str, str], Mapping[str, Any]] = field(default_factory=dict)
+    """The options set for each kind and name."""
+    run: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+
+class RunContext(Context):
+    """Without an executor, it runs tasks itself: that is a worker's context."""
+
+    def __init__(self, setup: Setup, executor: Executor | None = None, progress: Progress | None = None) -> None:
+        self.setup, self.executor, self.progress = setup, executor, progress or Progress()
+        self.input, self.out, self.staging = setup.input, setup.out, setup.out / WORK_FOLDER / "staging"
+        self.cache: Cache = worker_context(setup).cache if executor else Cache(setup.out / WORK_FOLDER / "cache")
+        # An answer depends on its own tool and on those that this tool may use.
+        self.tool_keys: dict[str | None, str] = {None: ""}
+        key = ""
+        for kind in TOOL_KINDS:
+            key = self.tool_keys[kind] = digest([key, self.key_of(setup.tools[kind])])
+
+    def key_of(self, stage: Stage) -> str:
+        """A digest of a stage's code and options, and of those of its delegates that are installed."""
+        delegates = [self.stage(stage.kind, name) for name in stage.delegates]
+        return digest([code_version(type(stage)), stage, [self.key_of(d) for d in delegates if not d.missing()]])
+
+    def tool(self, kind: str) -> Any:
+        return self.setup.tools[kind]
+
+    def stage(self, kind: str, name: str) -> Stage:
+        return installed().build(kind, name, self.setup.options.get((kind, name), {}))
+
+    def remember(self, uses: str | None, task: Callable[..., Result], *arguments: Any) -> Result:
+        key = digest([code_version(task), self.tool_keys[uses], arguments])
+        return self.cache.get(key, lambda: task(self, *arguments))
+
+    def map(self, label: str, task: Callable[..., Result], arguments: Iterable[tuple[Any, ...]]) -> list[Result]:
+        if self.executor is None:
+            return [task(self, *each) for each in arguments]
+        arguments, results = list(arguments), []
+        for result in self._spread(self.executor, task, arguments):
+            results.append(result)
+            self.progress.advance(label, len(results), len(arguments))
+        return results
+
+    def scratch(self, *key: Any) -> Path:
+        folder = self.cache.folder / digest(key)
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def _spread(self, executor: Executor, task: Callable[..., Result], arguments: list[Any]) -> Iterator[Result]:
+        pending: deque[Future[Result]] = deque()
+        try:
+            for each in arguments:
+                pending.append(executor.submit(run_task, self.setup, task, each))
+                if len(pending) == _IN_FLIGHT:
+                    yield pending.popleft().result()
+            while pending:
+                yield pending.popleft().result()
+        finally:
+            for future in pending:
+                future.cancel()
+
+
+_worker_contexts: dict[str, RunContext] = {}
+
+
+def worker_context(setup: Setup) -> RunContext:
+    """This process's context for a run. It lasts until the next run's first task, and so do its tools."""
+    context = _worker_contexts.get(setup.run)
+    if context is None:
+        _worker_contexts.clear()
+        context = _worker_contexts.setdefault(setup.run, RunContext(setup))
+    return context
+
+
+def run_task(setup: Setup, task: Callable[..., Result], arguments: tuple[Any, ...]) -> Result:
+    """What an executor calls."""
+    if setup.run not in _worker_contexts:
+        limit_library_threads()
+    return task(worker_context(setup), *arguments)

@@ -1,0 +1,142 @@
+"""From a pipeline's file and the user's changes to a plan that is known to work."""
+
+import tomllib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from recon.core import InputError, Stage, Step
+from recon.core.errors import unknown
+from recon.core.registry import Registry
+from recon.core.stages import STEP_KINDS, TOOL_KINDS
+
+DEFAULT_TOOLS = {"features": "sift", "matcher": "nearest", "judge": "geometric", "backbone": "auto"}
+_POSE_KINDS = ("retrieve", "cluster", "merge", "map")
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A stage as a pipeline names it."""
+
+    kind: str
+    name: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def __str__(self) -> str:
+        return f"{self.kind}.{self.name}"
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """Steps in order, and a tool of each kind."""
+
+    name: str
+    description: str
+    specs: tuple[Spec, ...]
+
+    def using(self, kind: str, names: Sequence[str]) -> "Pipeline":
+        """With these stages in place of those of their kind. A stage that was there keeps its options."""
+        if kind not in STEP_KINDS + TOOL_KINDS:
+            raise unknown("kind of stage", kind, STEP_KINDS + TOOL_KINDS)
+        if kind in TOOL_KINDS and len(names) != 1:
+            raise InputError(f"A pipeline has exactly one {kind} tool.")
+        old = {spec.name: spec for spec in self.specs if spec.kind == kind}
+        order = (STEP_KINDS + TOOL_KINDS).index
+        places = [i for i, spec in enumerate(self.specs) if spec.kind == kind]
+        place = (places or [i for i, s in enumerate(self.specs) if order(s.kind) > order(kind)] or [len(self.specs)])[0]
+        later = [spec for spec in self.specs[place:] if spec.kind != kind]
+        specs = (*self.specs[:place], *(old.get(name, Spec(kind, name)) for name in names), *later)
+        return Pipeline(self.name, self.description, specs)
+
+    def names(self, kind: str) -> list[str]:
+        """The stages of one kind."""
+        return [spec.name for spec in self.specs if spec.kind == kind]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A pipeline with its stages built."""
+
+    name: str
+    steps: tuple[tuple[Spec, Step], ...]
+    tools: tuple[tuple[Spec, Stage], ...]
+    options: Mapping[tuple[str, str], Mapping[str, Any]]
+
+
+def load_pipeline(name: str | Path, registry: Registry) -> Pipeline:
+    """An installed pipeline, or the one in a TOML file."""
+    path = registry.pipelines.get(str(name), Path(name))
+    if path.suffix.lower() != ".toml":
+        raise unknown("pipeline", str(name), registry.pipelines)
+    try:
+        content = tomllib.loads(path.read_text("utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read the pipeline {path}: {error}.") from None
+    for key in content.keys() - {"description", "steps", "tools", "options"}:
+        raise unknown(f"key in {path.name}", key, ["description", "steps", "tools", "options"])
+    try:
+        options = {(k, n): dict(o) for k, stages in content.get("options", {}).items() for n, o in stages.items()}
+        named = [tuple(step.split(".", 1)) for step in content["steps"]]
+        tools = DEFAULT_TOOLS | content.get("tools", {})
+        specs = [Spec(kind, name, options.pop((kind, name), {})) for kind, name in [*named, *tools.items()]]
+    except (KeyError, AttributeError, TypeError, ValueError):
+        raise InputError(
+            f'{path} needs a list such as steps = ["source.auto", ...]. It may also have a table [tools] '
+            'of lines such as features = "sift", and tables [options.KIND.NAME].'
+        ) from None
+    for kind in tools.keys() - TOOL_KINDS:
+        raise unknown("kind of tool", kind, TOOL_KINDS)
+    for kind in {kind for kind, _ in named} - set(STEP_KINDS):
+        raise unknown("kind of step", kind, STEP_KINDS)
+    for kind, stage in options:
+        registry.find(kind, stage)
+        raise InputError(f"{path} sets options for {kind}.{stage}, which it does not use.")
+    return Pipeline(path.stem, str(content.get("description", "")), tuple(specs))
+
+
+def starting_from_model(pipeline: Pipeline) -> Pipeline:
+    """With poses taken from a model, and without the steps whose only job was to give them."""
+    for kind in _POSE_KINDS:
+        pipeline = pipeline.using(kind, [])
+    return pipeline.using("source", ["model"])
+
+
+def plan(pipeline: Pipeline, settings: Mapping[str, Any], registry: Registry) -> Plan:
+    """Build every stage, with `settings` by KIND.NAME.OPTION, and refuse a pipeline that cannot work."""
+    options = {(spec.kind, spec.name): dict(spec.options) for spec in pipeline.specs}
+    for key, value in settings.items():
+        if key.count(".") != 2:
+            raise InputError(f"An option is named KIND.NAME.OPTION, such as cluster.mst.local_size, not {key!r}.")
+        kind, name, option = key.split(".")
+        registry.find(kind, name)
+        used = pipeline.names(kind)
+        if name not in used and not any(name in registry.find(kind, other).delegates for other in used):
+            instead = " and ".join(f"{kind}.{other}" for other in used) or f"no {kind} stage"
+            raise InputError(f"{key} would have no effect: {pipeline.name} uses {instead}. See --use.")
+        options.setdefault((kind, name), {})[option] = value
+    stages = {key: registry.build(*key, given) for key, given in options.items()}
+
+    steps, tools, given_parts = [], [], set[str]()
+    for spec in pipeline.specs:
+        stage = stages[spec.kind, spec.name]
+        if advice := stage.missing():
+            raise InputError(f"{spec} is not installed. {advice}")
+        if not isinstance(stage, Step):
+            tools.append((spec, stage))
+            continue
+        for part in stage.needs:
+            if part not in given_parts:
+                raise InputError(f"{spec} needs {part}, which no step before it gives. {_givers(part, registry)}")
+        given_parts.update(stage.gives)
+        steps.append((spec, stage))
+    if len(pipeline.names("source")) != 1:
+        raise InputError("A pipeline has exactly one source.")
+    if "poses" not in given_parts:
+        raise InputError(f"No step of {pipeline.name} gives poses. {_givers('poses', registry)}")
+    return Plan(pipeline.name, tuple(steps), tuple(tools), {key: given for key, given in options.items() if given})
+
+
+def _givers(part: str, registry: Registry) -> str:
+    stages = [(kind, name, cls) for kind in STEP_KINDS for name, cls in registry.stages[kind].items()]
+    return "These do: " + ", ".join(f"{k}.{n}" for k, n, cls in stages if part in getattr(cls, "gives", ())) + "."

@@ -1,0 +1,171 @@
+"""Running a plan."""
+
+import contextlib
+import dataclasses
+import json
+import shutil
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from recon.core import Exporter, InputError, PluginError, ReconError, Scene, Source, Stage, Step
+from recon.core.stages import TOOL_KINDS
+from recon.pipelines.cache import code_version, library_versions
+from recon.pipelines.catalogue import installed
+from recon.pipelines.context import RunContext, Setup
+from recon.pipelines.contracts import faults
+from recon.pipelines.output import OutputFolder
+from recon.pipelines.packing import digest
+from recon.pipelines.planning import DEFAULT_TOOLS, Plan, Spec, load_pipeline, plan, starting_from_model
+from recon.pipelines.progress import Progress
+from recon.pipelines.stored import SCENE_FILE, load, save
+from recon.pipelines.threads import core_count, limit_library_threads
+from recon.plugins.common.diagnosis import require_model
+
+Location = str | Path
+
+
+def run(
+    pipeline: Location,
+    scene: Location,
+    out: Location | None = None,
+    *,
+    use: Mapping[str, str | Sequence[str]] | None = None,
+    options: Mapping[str, Any] | None = None,
+    start: Location | None = None,
+    depth: Location | None = None,
+    export: Sequence[str] = (),
+    fresh: bool = False,
+    executor: Executor | None = None,
+    progress: Progress | None = None,
+) -> Scene:
+    """Reconstruct `scene` with a named pipeline or a TOML file, write the results to `out`, and return them.
+
+    `use`, `options`, `start`, `depth`, `export` and `fresh` are the command line's --use, --set, --from, --depth,
+    --export and --fresh. `executor` runs the tasks; by default they run on a thread for each core.
+    """
+    chosen, settings = load_pipeline(pipeline, installed()), dict(options or {})
+    if start is not None:
+        chosen, settings["source.model.path"] = starting_from_model(chosen), Path(start).absolute()
+    if depth is not None:
+        chosen, settings["depth.files.folder"] = chosen.using("depth", ["files"]), Path(depth).absolute()
+    for kind, names in (use or {}).items():
+        chosen = chosen.using(kind, [name for name in names.split(",") if name] if isinstance(names, str) else names)
+    if export:
+        chosen = chosen.using("export", list(dict.fromkeys([*export, *chosen.names("export")])))
+    planned = plan(chosen, settings, installed())
+
+    scene = Path(scene).absolute()
+    if not scene.exists():
+        raise InputError(f"{scene} does not exist.")
+    setup = Setup(scene, output_folder(scene, out), {spec.kind: tool for spec, tool in planned.tools}, planned.options)
+    with _session(setup, executor, progress) as (context, output):
+        output.refuse_foreign([name for _, step in planned.steps for name in step.files])
+        if fresh:
+            shutil.rmtree(context.cache.folder, ignore_errors=True)
+        result = _as_published(_run_steps(planned, context), context)
+        save(result, context.staging / SCENE_FILE, context.out)
+    return result
+
+
+def export(name: str, out: Location, *, options: Mapping[str, Any] | None = None) -> None:
+    """Write another format from the finished run in `out`. `options` are the exporter's own, by their bare names."""
+    registry, out = installed(), Path(out).absolute()
+    exporter = registry.build("export", name, options or {})
+    assert isinstance(exporter, Exporter)
+    scene = load(out)
+    record = scene.extras["run"]
+    depth = record["tools"]["depth"]
+    tools = {kind: registry.build(kind, DEFAULT_TOOLS[kind], {}) for kind in TOOL_KINDS}
+    tools["depth"] = registry.build("depth", depth["name"], depth["options"])
+    with _session(Setup(Path(record["input"]), out, tools), None, None) as (context, _):
+        _checked(Spec("export", name), exporter, scene, context)
+
+
+def output_folder(scene: Location, out: Location | None) -> Path:
+    """`out`, or by default `recon/` in the scene's folder, or beside a video file and named after it."""
+    scene = Path(scene).absolute()
+    if out is not None:
+        return Path(out).absolute()
+    return scene / "recon" if scene.is_dir() else scene.with_name(f"{scene.stem}-recon")
+
+
+@contextlib.contextmanager
+def _session(
+    setup: Setup, executor: Executor | None, progress: Progress | None
+) -> Iterator[tuple[RunContext, OutputFolder]]:
+    """Hold the output folder and the workers, and publish what was staged if all goes well."""
+    output = OutputFolder(setup.out)
+    try:
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(output.locked())
+            stack.callback(limit_library_threads())
+            context = RunContext(setup, executor or stack.enter_context(ThreadPoolExecutor(core_count())), progress)
+            yield context, output
+            for remark in output.publish():
+                context.progress.say(remark)
+    except OSError as error:
+        where = error.filename or setup.out
+        advice = " Choose another output folder with --out." if Path(where).is_relative_to(setup.out) else ""
+        raise InputError(f"Cannot use {where}: {error.strerror or error}.{advice}") from error
+
+
+def _run_steps(planned: Plan, context: RunContext) -> Scene:
+    record: dict[str, Any] = {
+        "pipeline": planned.name,
+        "input": str(context.input),
+        "versions": library_versions(),
+        "tools": {spec.kind: _describe(spec, tool) for spec, tool in planned.tools},
+        "steps": [],
+    }
+    scene, key = Scene.empty(), ""
+    for spec, step in planned.steps:
+        context.progress.begin(str(spec))
+        started = time.perf_counter()
+        if isinstance(step, Exporter):
+            _checked(spec, step, _finished(scene, record, context), context)
+        elif isinstance(step, Source):
+            scene = _checked(spec, step, scene, context)
+            key = digest([scene, context.tool_keys[TOOL_KINDS[-1]]])
+        else:
+            key = digest([key, context.key_of(step)])
+            scene = scene.replace(**context.cache.get(key, lambda: _changes(spec, step, scene, context)))  # noqa: B023
+        record["steps"].append(_describe(spec, step) | {"seconds": round(time.perf_counter() - started, 3)})
+    return _finished(scene, record, context)
+
+
+def _finished(scene: Scene, record: dict[str, Any], context: RunContext) -> Scene:
+    require_model(scene, context)
+    return scene.replace(extras={**scene.extras, "run": record})
+
+
+def _changes(spec: Spec, step: Step, scene: Scene, context: RunContext) -> dict[str, Any]:
+    result = _checked(spec, step, scene, context)
+    return {part: value for part, value in result.fields().items() if value is not getattr(scene, part)}
+
+
+def _checked(spec: Spec, step: Step, scene: Scene, context: RunContext) -> Scene:
+    try:
+        result = step.run(scene, context)
+    except Exception as error:
+        if not isinstance(error, ReconError):
+            error.add_note(f"This happened in the step {spec}, from {type(step).__module__}.")
+        raise
+    if fault := next(faults(result, step), None):
+        raise PluginError(f"The step {spec}, from {type(step).__module__}, returned a malformed Scene: {fault}.")
+    return result
+
+
+def _describe(spec: Spec, stage: Stage) -> dict[str, Any]:
+    options = json.loads(json.dumps(dataclasses.asdict(stage), default=str))  # type: ignore[call-overload]
+    return {"kind": spec.kind, "name": spec.name, "options": options}
+
+
+def _as_published(scene: Scene, context: RunContext) -> Scene:
+    """With staged images named where they will be once published."""
+    paths = np.strings.replace(scene.views.path, str(context.staging), str(context.out))
+    return scene.replace(views=scene.views.replace(path=paths))

@@ -1,0 +1,25 @@
+"""One thread a core. Work is spread as tasks, so the libraries' own thread pools would only compete."""
+
+import os
+from collections.abc import Callable
+
+
+def core_count() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def limit_library_threads() -> Callable[[], None]:
+    """Keep BLAS and OpenCV to the thread that calls them. Returns the function that undoes this."""
+    import cv2
+    import scipy.linalg  # noqa: F401  SciPy has a BLAS of its own, which must be loaded to be limited.
+    import threadpoolctl
+
+    limits, opencv_threads = threadpoolctl.threadpool_limits(1, "blas"), cv2.getNumThreads()
+    cv2.setNumThreads(1)
+
+    def restore() -> None:
+        limits.restore_original_limits()
+        cv2.setNumThreads(opencv_threads)
+
+    return restore

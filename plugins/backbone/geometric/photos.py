@@ -1,0 +1,83 @@
+"""Choosing how to start on a group of unordered photos."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from recon.core import Array, Cameras, Context, Group
+from recon.geometry.arrays import spread
+from recon.geometry.bundle import Bundle
+from recon.geometry.estimation import fit_relative_pose, focals_from_fundamentals
+from recon.geometry.graphs import components
+from recon.plugins.backbone.geometric.mapper import Keypoints, Mapper
+from recon.plugins.common.calibration import sharing_is_doubtful
+from recon.plugins.common.pairs import MIN_INLIERS, Verified, gather_keypoints, group_matches
+
+_SEEDS_COMPARED = 10
+_SEEDS_TRIED = 3
+_MIN_PARALLAX = 1.0  # degrees
+
+
+def reconstruct_photos(group: Group, context: Context) -> Bundle | None:
+    """The best model of a group. Views that only seemed to share a camera get one each."""
+    found = group_matches(context, group)
+    linked = np.array([len(each) > 0 for each in found], bool)
+    if not linked.any():
+        return None
+    pairs, found = group.pairs[linked], [each for each in found if len(each)]
+    keypoints = Keypoints(*gather_keypoints(pairs, found))
+    reachable = int((components(len(group.views), pairs) == 0).sum())
+
+    cameras, camera = group.cameras, group.views.camera
+    best = _best_model(keypoints, pairs, found, cameras, camera, reachable)
+    if cameras.assumed.any() and (not best or _posed(best) < reachable or sharing_is_doubtful(best).any()):
+        label = np.where(cameras.assumed[camera], len(cameras) + np.arange(len(camera)), camera)
+        _, first, own = np.unique(label, return_index=True, return_inverse=True)
+        separate = _best_model(keypoints, pairs, found, cameras.select(camera[first]), own, reachable)
+        if separate and (not best or _explained(separate) > 1.1 * _explained(best)):
+            return separate
+    return best
+
+
+def _best_model(
+    keypoints: Keypoints, pairs: Array, found: list[Verified], cameras: Cameras, camera: Array, reachable: int
+) -> Bundle | None:
+    weights = np.array([min(len(each) / 100, 1) for each in found])
+    matrices = np.array([each.fundamental for each in found])
+    cameras = cameras.with_focal(focals_from_fundamentals(cameras, camera[pairs], matrices, weights))
+    best = None
+    for _, (pair, second_from_first) in zip(range(_SEEDS_TRIED), _seeds(pairs, found, cameras, camera), strict=False):
+        bundle = Mapper(keypoints, cameras, camera).grow(pair, second_from_first)
+        if bundle and (not best or (_posed(bundle), _explained(bundle)) > (_posed(best), _explained(best))):
+            best = bundle
+        if best and _posed(best) >= reachable:
+            break
+    return best
+
+
+def _seeds(pairs: Array, found: list[Verified], cameras: Cameras, camera: Array) -> Iterator[tuple[Array, Array]]:
+    """Pairs to start from with their relative poses, those with many matches of good parallax first."""
+    order = np.argsort([-len(each) for each in found], kind="stable")
+    # The best-matched pairs of a dense capture have the least parallax, so look further down as well.
+    order = order[(spread(len(order), _SEEDS_COMPARED) ** 2 / len(order)).astype(int) if len(order) > 30 else slice(12)]
+    seeds = []
+    for index in np.unique(order):
+        rows, sample = camera[pairs[index]], spread(len(found[index]), 200)
+        rays = cameras.rays(rows, found[index].pixels[sample])
+        tolerance = 4 * float(np.mean(np.median(found[index].sigma, axis=0) / cameras.focal[rows]))
+        pose, angles = fit_relative_pose(rays[:, 0], rays[:, 1], tolerance)
+        angles = angles[angles > _MIN_PARALLAX]
+        if len(angles) >= max(MIN_INLIERS, len(sample) / 4):
+            seeds.append((np.minimum(angles, 12).sum() * len(found[index]) / len(sample), pairs[index], pose))
+    for _, pair, pose in sorted(seeds, key=lambda seed: -seed[0]):
+        yield pair, pose
+
+
+def _posed(bundle: Bundle) -> int:
+    return int((bundle.support > 0).sum())
+
+
+def _explained(bundle: Bundle) -> float:
+    """How many observations the model accounts for, beyond those that it takes to place the points."""
+    fits = 1 / (1 + (bundle.errors * bundle.tracks.weight / 2) ** 2)
+    return float((bundle.tracks.total(fits) - 1.5).clip(0).sum())

@@ -1,0 +1,35 @@
+"""The built-in stages, registered through the same hook as anyone else's."""
+
+from collections.abc import Callable
+from importlib import import_module
+
+from recon.core import Stage, hookimpl
+
+_STAGES = {
+    "source": {"auto": "folder:Folder", "folder": "folder:Folder"},
+    "retrieve": {
+        "auto": "auto:Auto",
+        "vlad": "vlad:Vlad",
+        "sequence": "simple:Sequence",
+        "gps": "simple:Gps",
+        "exhaustive": "simple:Exhaustive",
+    },
+    "cluster": {"mst": "mst:Mst", "single": "single:Single"},
+    "merge": {"averaging": "averaging:Averaging", "hierarchical": "hierarchical:Hierarchical"},
+    "tracks": {"sift": "sift:Sift", "geosift": "geosift:Geosift"},
+    "refine": {"schur": "schur:Schur"},
+    "export": {"colmap": "colmap:Colmap", "colmap-text": "colmap:ColmapText"},
+    "features": {"sift": "sift:Sift"},
+    "matcher": {"nearest": "nearest:Nearest"},
+    "judge": {"geometric": "geometric:Geometric"},
+    "backbone": {"auto": "geometric:Geometric", "geometric": "geometric:Geometric"},
+}
+
+
+@hookimpl
+def recon_stages(register: Callable[[str, type[Stage]], None]) -> None:
+    """Each stage lives in the folder of its kind."""
+    for kind, stages in _STAGES.items():
+        for name, place in stages.items():
+            module, cls = place.split(":")
+            register(name, getattr(import_module(f"recon.plugins.{kind}.{module}"), cls))

@@ -1,0 +1,1 @@
+"""Steps that make verified local models."""

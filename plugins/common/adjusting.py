@@ -1,0 +1,82 @@
+"""The rounds of adjustment, filtering and calibration that every bundle adjuster goes through."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from recon.core import Array, Poses, Scene
+from recon.geometry.adjustment import Adjustment, PosePriors, intrinsics_vector
+from recon.geometry.bundle import Bundle
+from recon.geometry.graphs import components
+from recon.geometry.solver import Loss
+from recon.plugins.common.calibration import evidenced_intrinsics, required_intrinsics, sharing_is_doubtful
+from recon.plugins.common.frames import in_known_frame
+
+Solver = Callable[[Bundle, Adjustment], Bundle]
+
+MIN_OBSERVATIONS = 8
+_MIN_PARALLAX = 0.3  # degrees
+
+
+def refined(scene: Scene, solve: Solver, iterations: int) -> Scene:
+    """Adjust with a loss that narrows as the errors fall, drop outliers, and free the intrinsics that need it."""
+    if not len(scene.tracks):
+        return scene
+    scene = in_known_frame(scene)
+    bundle, priors = scene.bundle, _pose_priors(scene)
+
+    def adjusted(bundle: Bundle, free: Array, width: float, tolerance: float) -> Bundle:
+        loss = Loss("cauchy", width * noise(bundle))
+        return solve(bundle, Adjustment(free, loss, iterations, tolerance, priors=priors))
+
+    bundle = adjusted(bundle, required_intrinsics(bundle), 4, 1e-2)
+    if (doubtful := sharing_is_doubtful(bundle, Loss("cauchy", 3 * noise(bundle)))).any():
+        bundle = bundle.split_cameras(doubtful)
+    bundle = without_outliers(adjusted(bundle, required_intrinsics(bundle), 3, 1e-2), 12)
+    if len(bundle.tracks):
+        free = evidenced_intrinsics(bundle, Loss("cauchy", 2 * noise(bundle)))
+        bundle = adjusted(_at_priors(bundle, ~free), free, 2, 1e-3)
+        bundle = without_outliers(adjusted(without_outliers(bundle, 8), free, 2, 1e-4), 8)
+    return without_weak_views(scene.with_bundle(bundle))
+
+
+def noise(bundle: Bundle) -> float:
+    """The typical weighted error. Tracks of two views fit too easily to count, unless they are nearly all."""
+    errors, long = bundle.errors * bundle.tracks.weight, bundle.tracks.lengths[bundle.tracks.point] > 2
+    return max(float(np.median(errors[long] if long.sum() > 50 else errors)), 0.05) if len(errors) else 1.0
+
+
+def without_outliers(bundle: Bundle, times_noise: float) -> Bundle:
+    """Less the observations far above the noise, and the points too distant to place."""
+    return bundle.filtered(max(times_noise * noise(bundle), 2) / bundle.tracks.weight, _MIN_PARALLAX)
+
+
+def without_weak_views(scene: Scene) -> Scene:
+    """Less the views that too few points hold, and split where no point ties two parts together."""
+    tracks, label = scene.tracks, scene.poses.component.copy()
+    known = np.isfinite(scene.views.known_pose[:, 0, 0])
+    while (weak := (label >= 0) & ~known & (np.bincount(tracks.view, minlength=len(label)) < MIN_OBSERVATIONS)).any():
+        scene = scene.noting("too few points agree with its pose", *np.flatnonzero(weak))
+        label[weak] = -1
+        tracks = tracks.observed(label[tracks.view] >= 0)
+    anchors = np.flatnonzero(known & (label >= 0))
+    ties = np.column_stack([tracks.view[tracks.offsets[:-1]][tracks.point], tracks.view])
+    parts = components(len(label), np.concatenate([ties, np.column_stack([anchors[1:], anchors[:-1]])]))
+    return scene.replace(poses=Poses.of(scene.poses.cam_from_world, np.where(label >= 0, parts, -1)), tracks=tracks)
+
+
+def _at_priors(bundle: Bundle, which: Array) -> Bundle:
+    """With some intrinsics, given as a mask in the order of adjustment, back at their priors."""
+    cameras = bundle.cameras
+    _, k1, cx, cy, aspect, k2, d3, d4 = np.where(
+        which, intrinsics_vector(cameras.prior), intrinsics_vector(cameras.params)
+    ).T
+    fx = cameras.focal
+    fy = np.where(cameras.doubt > 0, fx * np.exp(aspect), cameras.params[:, 1])
+    return bundle.replace(cameras=cameras.replace(params=np.column_stack([fx, fy, cx, cy, k1, k2, d3, d4])))
+
+
+def _pose_priors(scene: Scene) -> PosePriors | None:
+    known = np.isfinite(scene.views.known_pose[:, 0, 0])
+    sigma = np.where(known[:, None], np.repeat(scene.views.pose_doubt, 3, axis=1), np.inf)
+    return PosePriors(scene.views.known_pose, sigma) if known.any() else None

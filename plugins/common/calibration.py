@@ -1,0 +1,96 @@
+"""Which intrinsics the data pins down."""
+
+import numpy as np
+
+from recon.core import Array
+from recon.geometry.adjustment import (
+    ASPECT,
+    CX,
+    CY,
+    D3,
+    D4,
+    FOCAL,
+    K1,
+    K2,
+    Adjustment,
+    Problem,
+    free_intrinsics,
+    intrinsics_vector,
+)
+from recon.geometry.bundle import Bundle
+from recon.geometry.solver import Loss
+
+_ALWAYS = {
+    "auto": (FOCAL,),
+    "SIMPLE_PINHOLE": (FOCAL,),
+    "PINHOLE": (FOCAL, ASPECT),
+    "SIMPLE_RADIAL": (FOCAL, K1),
+    "RADIAL": (FOCAL, K1, K2),
+    "OPENCV": (FOCAL, ASPECT, K1, K2, D3, D4),
+    "OPENCV_FISHEYE": (FOCAL, ASPECT, K1, K2, D3, D4),
+}
+# Sets of intrinsics that are freed together, each with the standard deviations from zero that it must reach.
+_OPTIONAL = (((K1,), 6.0), ((CX, CY), 5.0), ((ASPECT,), 5.0), ((K2,), 6.0), ((D3, D4), 10.0))
+_MIN_VIEWS = 3  # for anything beyond focal length and k1
+_MOST_JUDGED = 200  # cameras
+
+
+def required_intrinsics(bundle: Bundle) -> Array:
+    """The mask of intrinsics that each camera's model has, and of those that already differ from their priors."""
+    cameras = bundle.cameras
+    free = np.array([np.isin(np.arange(8), _ALWAYS[model]) for model in cameras.model.tolist()])
+    free |= ~np.isclose(intrinsics_vector(cameras.params), intrinsics_vector(cameras.prior), rtol=0, atol=1e-12)
+    return free & (cameras.doubt > 0)[:, None]
+
+
+def evidenced_intrinsics(bundle: Bundle, loss: Loss) -> Array:
+    """The mask of intrinsics that a converged bundle shows to be needed.
+
+    One Gauss-Newton step with everything free gives each intrinsic's estimate and covariance. A set is freed
+    where the estimate lies well away from its prior.
+    """
+    cameras = bundle.cameras
+    free = np.array([np.isin(np.arange(8), _ALWAYS[model]) for model in cameras.model.tolist()])
+    views = np.bincount(bundle.camera[bundle.support > 0], minlength=len(cameras))
+    possible = free | free_intrinsics(cameras, CX, CY) | (cameras.model == "auto")[:, None]
+    possible[views < _MIN_VIEWS, CX:] = free[views < _MIN_VIEWS, CX:]
+    possible &= (cameras.doubt > 0)[:, None]
+    judged = [c for c in np.argsort(-views, kind="stable")[:_MOST_JUDGED] if views[c] and (possible[c] & ~free[c]).any()]
+    if not judged:
+        return free & possible
+
+    problem = Problem(bundle, Adjustment(possible, loss))
+    equations = problem.reduce(bundle, *problem.differentiate(bundle), 1e-9)[0]
+    columns = problem.camera_columns[judged]
+    probes = np.zeros((problem.size, (columns >= 0).sum()))
+    probes[columns[columns >= 0], np.arange(probes.shape[1])] = 1
+    solved = equations.solve(np.column_stack([probes, -equations.gradient]), 1e-9)
+    probe_of = np.cumsum(columns >= 0).reshape(columns.shape) - 1
+    offsets = intrinsics_vector(cameras.params) - intrinsics_vector(cameras.prior)
+    noise = max(float(np.median(bundle.errors * bundle.tracks.weight)), 0.05) ** 2
+    for camera, own, probe in zip(judged, columns, probe_of, strict=True):
+        for names, sigmas in _OPTIONAL:
+            members = list(names)
+            if possible[camera, members].all():
+                estimate = offsets[camera, members] + solved[own[members], -1]
+                covariance = noise * solved[np.ix_(own[members], probe[members])]
+                free[camera, members] |= estimate @ np.linalg.solve(covariance, estimate) > sigmas**2
+    free[:, K1] |= free[:, K2]
+    return free & possible
+
+
+def sharing_is_doubtful(bundle: Bundle, loss: Loss = Loss("cauchy", 2.0)) -> Array:
+    """Which cameras, only assumed to be shared, fit their views much better with a focal length for each."""
+    doubtful = bundle.cameras.assumed & (np.bincount(bundle.camera, bundle.support > 0, len(bundle.cameras)) > 1)
+    if not doubtful.any():
+        return doubtful
+    separate = bundle.split_cameras(doubtful)
+    problem = Problem(separate, Adjustment(free_intrinsics(separate.cameras, FOCAL), loss))
+    stepped = problem.linearize(separate)(1e-6)
+    before, after = (
+        np.bincount(bundle.camera[b.tracks.view], loss.cost((b.errors * b.tracks.weight) ** 2), len(doubtful))
+        for b in (bundle, stepped)
+    )
+    # Were the camera shared, each new unknown would gain what one residual costs.
+    views, observations = (np.bincount(bundle.camera, w, len(doubtful)) for w in (bundle.support > 0, bundle.support))
+    return doubtful & (before - after > before * (0.08 + 4 * views / np.maximum(observations, 1)))

@@ -1,0 +1,29 @@
+"""Why there is no model."""
+
+import numpy as np
+
+from recon.core import Context, NothingReconstructed, Scene
+from recon.geometry.arrays import spread
+from recon.geometry.estimation import homography_share
+from recon.plugins.common.pairs import pair_arguments, verified
+
+ONLY_TURNS = (
+    "The camera only turns, or hardly moves, so depth cannot be measured. Walk around the subject as you shoot."
+)
+
+
+def require_model(scene: Scene, context: Context) -> None:
+    """Raise, with the cause, if no view has a pose."""
+    if scene.poses.posed.any():
+        return
+    matched = scene.candidates.select(scene.candidates.inliers > 0)
+    if len(matched):
+        sample = matched.select(np.argsort(-matched.inliers)[spread(len(matched), 20)])
+        found = [verified(context, *pair_arguments(scene, *p)) for p in zip(sample.pairs, sample.effort, strict=True)]
+        shares = [homography_share(f.pixels[:, 0], f.pixels[:, 1], 8 * float(np.median(f.sigma))) for f in found]
+        if np.median(shares) > 0.8:
+            raise NothingReconstructed(ONLY_TURNS)
+        raise NothingReconstructed("The images share too few details to be placed: take more, with more overlap.")
+    raise NothingReconstructed(
+        f"No two of the {len(scene.views)} images share enough detail: they must overlap and show textured surfaces."
+    )

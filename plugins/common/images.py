@@ -1,0 +1,105 @@
+"""Reading a view's pixels and mask, at the size that is wanted."""
+
+import math
+from functools import cache
+from pathlib import Path
+
+import cv2
+import numpy as np
+from PIL import ExifTags, Image
+
+from recon.core import Array, InputError, View
+from recon.geometry.orientation import turn_image, turn_size, undo
+
+
+@cache
+def _prepare_pillow() -> None:
+    import pillow_heif
+
+    pillow_heif.register_heif_opener()
+    Image.MAX_IMAGE_PIXELS = None  # sources apply recon's own limit before anything is decoded
+
+
+def open_image(path: str | Path) -> Image.Image:
+    """An image file of any supported format, not yet decoded."""
+    _prepare_pillow()
+    return Image.open(path)
+
+
+def orientation_of(image: Image.Image) -> int:
+    """The EXIF code that shows the stored pixels upright."""
+    code = image.getexif().get(ExifTags.Base.Orientation)
+    return int(code) if code in range(1, 9) else 1
+
+
+def turn_on_decoding(image: Image.Image) -> int:
+    """The code that Pillow applies of its own accord, as it does to TIFF alone."""
+    return orientation_of(image) if image.format == "TIFF" else 1
+
+
+def size_with_area(size: tuple[int, int], pixels: float, max_zoom: float = 1.0) -> tuple[int, int]:
+    """`size` scaled to about this many pixels, but enlarged by at most `max_zoom`."""
+    zoom = min(math.sqrt(pixels / (size[0] * size[1])), max_zoom)
+    return max(1, round(size[0] * zoom)), max(1, round(size[1] * zoom))
+
+
+def read_grey(view: View, size: tuple[int, int] | None = None) -> Array:
+    """The view as 8-bit grey, at its own size or another."""
+    return _read(view.path, view.turn, size or view.size, "L")
+
+
+def read_colour(view: View, size: tuple[int, int] | None = None) -> Array:
+    """The view as 8-bit RGB."""
+    return _read(view.path, view.turn, size or view.size, "RGB")
+
+
+def read_mask(view: View, size: tuple[int, int] | None = None) -> Array | None:
+    """Which pixels to use, or None for all. A mask file leaves out its zeros, and alpha what is transparent."""
+    if not view.mask:
+        return None
+    size = size or view.size
+    files = [(view.path, False)] + ([(view.mask, True)] if view.mask != view.path else [])
+    usable = np.ones(size[::-1], bool)
+    for path, by_value in files:
+        with open_image(path) as image:
+            code = turn_on_decoding(image)
+            mask = np.asarray(image.convert("RGBA"))
+        kept = (mask[..., 3] > 127) & (mask[..., :3].any(-1) | (not by_value))
+        kept = turn_image(turn_image(kept, undo(code)), view.turn)
+        usable &= resize(kept.astype(np.uint8) * 255, size) > 127
+    return usable
+
+
+def resize(image: Array, size: tuple[int, int]) -> Array:
+    """An image at another size, without aliasing."""
+    if image.shape[1::-1] == size:
+        return image
+    return cv2.resize(image, size, interpolation=cv2.INTER_AREA if size[0] < 0.7 * image.shape[1] else cv2.INTER_LINEAR)
+
+
+def encode_jpeg(rgb: Array, quality: int = 95) -> bytes:
+    """An RGB image as a JPEG file's bytes."""
+    return cv2.imencode(".jpg", cv2.cvtColor(rgb, cv2.COLOR_RGB2BGR), [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()
+
+
+def _read(path: str, turn: int, size: tuple[int, int], mode: str) -> Array:
+    stored_size = turn_size(size, turn)
+    try:
+        with open_image(path) as image:
+            code, full = turn_on_decoding(image), image.size
+            drafted = image.draft(mode, stored_size)  # a JPEG decodes straight to a half, a quarter or an eighth
+            pixels = _eight_bits(image, mode)
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+    if drafted and drafted[1][2:] != pixels.shape[1::-1] and pixels.shape[1::-1] != full:
+        # The last row and column stand for part of a block only, and must not stretch the image.
+        return turn_image(np.asarray(Image.fromarray(pixels).resize(stored_size, box=drafted[1])), turn)
+    return turn_image(resize(turn_image(pixels, undo(code)), stored_size), turn)
+
+
+def _eight_bits(image: Image.Image, mode: str) -> Array:
+    if image.mode.startswith(("I", "F")):  # Pillow would clip these
+        deep = np.nan_to_num(np.asarray(image, np.float32))
+        white = next((limit for limit in (1, 255, 4095, 65535) if deep.max() <= limit), deep.max())
+        image = Image.fromarray(np.clip(deep * (255 / white) + 0.5, 0, 255).astype(np.uint8))
+    return np.asarray(image if image.mode == mode else image.convert(mode))

@@ -1,0 +1,75 @@
+"""Making local models from points, and placing them in the world."""
+
+import cv2
+import numpy as np
+
+from recon.core import Array, LocalModel, Scene
+from recon.geometry.arrays import offsets_of
+from recon.geometry.bundle import Bundle
+from recon.geometry.poses import align_cameras, scale_of, transform
+
+GRID = 64
+"""The side of a local model's depth grid."""
+_REACH = 2.5  # the cells from a point at which the confidence is one half
+
+
+def from_bundle(bundle: Bundle, backbone: str, keep_tracks: bool = False) -> LocalModel:
+    """The views that see points. A pixel's depth is the nearest point's, with less confidence the farther that is."""
+    views, tracks = np.flatnonzero(bundle.support), bundle.tracks
+    depth, confidence = sparse_depth(bundle)
+    kept = tracks.replace(view=np.searchsorted(views, tracks.view)) if keep_tracks else None
+    cameras = bundle.cameras.select(bundle.camera[views])
+    return LocalModel(views, bundle.cam_from_world[views], cameras, depth[views], confidence[views], backbone, kept)
+
+
+def sparse_depth(bundle: Bundle) -> tuple[Array, Array]:
+    """Grids of depth and confidence for every view of a bundle, from the points that it observes."""
+    tracks, count = bundle.tracks, len(bundle.camera)
+    order = np.lexsort((tracks.lengths[tracks.point], tracks.view))  # within a cell, the longest track wins
+    view = tracks.view[order]
+    z = transform(bundle.cam_from_world[view], tracks.xyz[tracks.point[order]])[:, 2]
+    cells = np.clip(tracks.pixels[order] / bundle.cameras.size[bundle.camera[view]] * GRID, 0, GRID - 1).astype(int)
+    depth, confidence = np.ones((count, GRID, GRID), np.float32), np.zeros((count, GRID, GRID), np.float16)
+    starts = offsets_of(bundle.support)
+    for row in np.flatnonzero(bundle.support):
+        own, known = slice(starts[row], starts[row + 1]), np.zeros((GRID, GRID), np.float32)
+        known[cells[own, 1], cells[own, 0]] = np.maximum(z[own], 1e-9)
+        empty = (known == 0).astype(np.uint8)
+        distance, nearest = cv2.distanceTransformWithLabels(empty, cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL)
+        depth[row], confidence[row] = known[known > 0][nearest - 1], 1 / (1 + (distance / _REACH) ** 2)
+    return depth, confidence
+
+
+def typical_depth(model: LocalModel) -> float:
+    """The median of a model's confident depths."""
+    depth, confidence = model.depth[:, ::4, ::4], model.confidence[:, ::4, ::4]
+    return float(np.median(depth[confidence >= min(0.5, confidence.max())]))
+
+
+def world_from_local(model: LocalModel, scene: Scene) -> Array | None:
+    """The similarity that takes a local model into the component that holds most of it, if any holds two views."""
+    component = scene.poses.component[model.view]
+    inside = (component >= 0) & (component == np.bincount(component + 1)[1:].argmax() if component.max() >= 0 else False)
+    if inside.sum() < 2:
+        return None
+    return align_cameras(model.cam_from_local[inside], scene.poses.cam_from_world[model.view[inside]])
+
+
+def world_model(scene: Scene) -> LocalModel:
+    """The whole scene as one local model with a row for every view: global poses, and depth in the world's units.
+
+    A view's depth comes from the local model that is surest of it, or else from the points that it observes.
+    """
+    depth, confidence = sparse_depth(scene.bundle)
+    sureness = confidence.mean((1, 2), dtype=np.float32)
+    for model in scene.locals:
+        if (similarity := world_from_local(model, scene)) is None:
+            continue
+        rows, columns = (((np.arange(GRID) + 0.5) * side / GRID).astype(int) for side in model.depth.shape[1:])
+        own = model.confidence.mean((1, 2), dtype=np.float32)
+        better = np.flatnonzero((own > sureness[model.view]) & scene.poses.posed[model.view])
+        views, cells = model.view[better], np.ix_(better, rows, columns)
+        depth[views], confidence[views] = model.depth[cells] * scale_of(similarity), model.confidence[cells]
+        sureness[views] = own[better]
+    cameras = scene.cameras.select(scene.views.camera)
+    return LocalModel(np.arange(len(depth)), scene.poses.cam_from_world, cameras, depth, confidence, "world")

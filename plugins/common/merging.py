@@ -1,0 +1,119 @@
+"""Global motion averaging of local models: intrinsics, rotations, then centres and scales."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from recon.core import Array, Edges, LocalModel, Poses, Scene
+from recon.geometry.arrays import weighted_median
+from recon.geometry.averaging import Motions, ScaleRatios, average_motions
+from recon.geometry.graphs import components
+from recon.geometry.poses import centres_of, compose, invert
+from recon.plugins.common.local_models import typical_depth
+from recon.plugins.common.verification import sample_pixels
+
+_MOST_PARTNERS = 4  # through one view
+
+
+def scale_ratios(models: Sequence[LocalModel]) -> ScaleRatios:
+    """The relative scale of models that share views, from those views' depths or else from their baselines."""
+    sightings: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    for index, model in enumerate(models):
+        for row, view in enumerate(model.view.tolist()):
+            sightings[view].append((index, row))
+    shared: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
+    for seen in sightings.values():
+        for (i, (first, a)), (j, (second, b)) in itertools.combinations(enumerate(seen), 2):
+            if j - i <= _MOST_PARTNERS:
+                shared[first, second].append((a, b))
+
+    samples = [model.depth_at(np.arange(len(model))[:, None], sample_pixels(model)) for model in models]
+    pairs, ratios, weights = [], [], []
+    for (first, second), both in shared.items():
+        a, b = np.array(both).T
+        (depth_a, sure_a), (depth_b, sure_b) = samples[first], samples[second]
+        sure = np.minimum(sure_a[a], sure_b[b]) >= 0.6
+        spans = [np.ptp(centres_of(models[m].cam_from_local[rows]), axis=0) for m, rows in ((first, a), (second, b))]
+        if sure.sum() >= 4:
+            ratios.append(np.median(np.log(depth_b[b][sure] / depth_a[a][sure])))
+        elif all(span.any() for span in spans):
+            ratios.append(np.log(np.linalg.norm(spans[1]) / np.linalg.norm(spans[0])))
+        else:
+            continue
+        pairs.append((first, second))
+        weights.append(0.01 + min(sure.sum() / 200, 1))
+    return ScaleRatios(np.array(pairs, np.int64).reshape(-1, 2), np.array(ratios), np.array(weights))
+
+
+def model_components(scene: Scene, ratios: ScaleRatios | None = None) -> tuple[Array, Array]:
+    """Which set of tied models each model is in, and which is the largest that holds each view, or -1."""
+    label = np.full(len(scene.views), -1)
+    if not scene.locals:
+        return np.empty(0, int), label
+    part = components(len(scene.locals), (scale_ratios(scene.locals) if ratios is None else ratios).pairs)
+    sizes = np.bincount(part, [len(model) for model in scene.locals])
+    for index in np.argsort(sizes[part], kind="stable"):
+        label[scene.locals[index].view] = part[index]
+    return part, label
+
+
+def average_models(scene: Scene, members: Array, ratios: ScaleRatios) -> tuple[Array, Array]:
+    """The views of some tied models, and their poses in the units of the first."""
+    models, position = [scene.locals[index] for index in members], np.full(len(scene.locals) + 1, -1)
+    position[members] = np.arange(len(members))
+    views = np.unique(np.concatenate([model.view for model in models]))
+    edges = scene.edges.select(position[scene.edges.local] >= 0)
+    motions = Motions.concatenate([_motions(edges, index, scene.locals[index]) for index in members])
+    motions = motions.replace(pairs=np.searchsorted(views, motions.pairs), model=position[motions.model])
+    ratios = ratios.replace(pairs=position[ratios.pairs]).select((position[ratios.pairs] >= 0).all(1))
+    return views, average_motions(len(views), motions, ratios, np.array([typical_depth(model) for model in models]))
+
+
+def averaged(scene: Scene) -> Scene:
+    """The scene posed by averaging its local models. Those that nothing ties together become separate components."""
+    ratios = scale_ratios(scene.locals)
+    part, label = model_components(scene, ratios)
+    poses = np.full((len(label), 3, 4), np.nan)
+    for component in np.unique(label[label >= 0]):
+        views, found = average_models(scene, np.flatnonzero(part == component), ratios)
+        own = label[views] == component
+        poses[views[own]] = found[own]
+    return with_averaged_intrinsics(scene.replace(poses=Poses.of(poses, label)))
+
+
+def with_averaged_intrinsics(scene: Scene) -> Scene:
+    """Each camera as the median of its estimates, larger models counting more.
+
+    A camera that was only assumed to be shared, and whose views' focal lengths disagree, becomes one for each view.
+    """
+    if not scene.locals:
+        return scene
+    view = np.concatenate([model.view for model in scene.locals])
+    params = np.concatenate([model.cameras.params for model in scene.locals])
+    weight = np.concatenate([np.full(len(model), len(model) - 1.9) for model in scene.locals])
+    # Only differences within a model count: between models they are errors of calibration.
+    deviation = np.concatenate([_focal_deviation(model, scene.views.camera[model.view]) for model in scene.locals])
+    camera, count = scene.views.camera[view], len(scene.cameras)
+    disagree = np.bincount(camera, weight * (deviation > 0.08), count) > 0.1 * np.bincount(camera, weight, count)
+    bundle = scene.bundle.split_cameras(scene.cameras.assumed & disagree)
+
+    averages, camera = bundle.cameras.params.copy(), bundle.camera[view]
+    order = np.argsort(camera, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(camera[order])) + 1):
+        if bundle.cameras.doubt[camera[rows[0]]] > 0:
+            averages[camera[rows[0]]] = [weighted_median(column, weight[rows]) for column in params[rows].T]
+    cameras = bundle.cameras.replace(params=averages)
+    return scene.replace(views=scene.views.replace(camera=bundle.camera), cameras=cameras)
+
+
+def _focal_deviation(model: LocalModel, camera: Array) -> Array:
+    focal = np.log(model.cameras.focal)
+    return np.abs(focal - [np.median(focal[camera == each]) for each in camera])
+
+
+def _motions(edges: Edges, index: int, model: LocalModel) -> Motions:
+    own, order = edges.select(edges.local == index), np.argsort(model.view)
+    first, second = model.cam_from_local[order[np.searchsorted(model.view, own.pairs.T, sorter=order)]]
+    return Motions(own.pairs, compose(second, invert(first)), own.weight, own.local)

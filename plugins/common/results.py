@@ -1,0 +1,78 @@
+"""A finished scene as exporters want it: one component at a time, in the files' own pixels, with colours."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from recon.core import Array, Cameras, Context, Scene, View, Views
+from recon.geometry.arrays import offsets_of
+from recon.geometry.bundle import Bundle
+from recon.geometry.orientation import roll, turn_camera, turn_pixels, undo
+from recon.plugins.common.images import read_colour, size_with_area
+
+VIRTUAL = ("virtual", "rays")
+"""The sets of tracks that are constraints, not points of the scene, and are never exported."""
+_COLOUR_PIXELS = 400_000
+
+
+@dataclass(frozen=True)
+class Model:
+    """One component."""
+
+    views: Views
+    bundle: Bundle
+
+    def turned(self, codes: Array) -> "Model":
+        """As seen in images that are each turned by an EXIF code. Views of one camera may then need several."""
+        bundle, tracks = self.bundle, self.bundle.tracks
+        kinds, camera = np.unique(np.column_stack([bundle.camera, codes]), axis=0, return_inverse=True)
+        cameras = Cameras.concatenate([turn_camera(bundle.cameras.select([row]), code) for row, code in kinds])
+        poses, pixels = bundle.cam_from_world.copy(), tracks.pixels.copy()
+        for index in np.flatnonzero(kinds[:, 1] != 1):
+            (row, code), own = kinds[index], (camera == index)[tracks.view]
+            poses[camera == index] = roll(code) @ poses[camera == index]
+            pixels[own] = turn_pixels(pixels[own], tuple(bundle.cameras.size[row]), code)
+        return Model(self.views, Bundle(poses, camera, cameras, tracks.replace(pixels=pixels)))
+
+    def as_stored(self) -> "Model":
+        """In the pixels of the files as they are stored."""
+        return self.turned(np.array([undo(code) for code in self.views.turn.tolist()]))
+
+    def colours(self, context: Context) -> Array:
+        """Each point's colour, from the middle view of its track."""
+        tracks = self.bundle.tracks
+        middle = tracks.offsets[:-1] + tracks.lengths // 2
+        order = np.argsort(tracks.view[middle], kind="stable")
+        starts = offsets_of(np.bincount(tracks.view[middle]))
+        pixels = np.split(tracks.pixels[middle[order]], starts[1:-1])
+        tasks = [(self.views[view], own) for view, own in enumerate(pixels) if len(own)]
+        colours = np.empty((len(tracks), 3), np.uint8)
+        colours[order] = np.concatenate([colours[:0], *context.map("colouring", _remembered_colours, tasks)])
+        return colours
+
+
+def real_bundle(scene: Scene) -> Bundle:
+    """The scene's bundle with only the tracks that are real points."""
+    return scene.bundle.replace(tracks=scene.tracks.select(~np.isin(scene.tracks.name, VIRTUAL)))
+
+
+def models(scene: Scene) -> list[Model]:
+    """The components, largest first."""
+    tracks, found = real_bundle(scene).tracks, []
+    for component, views in enumerate(scene.poses.models):
+        own = tracks.observed(scene.poses.component[tracks.view] == component, min_views=1)
+        used, camera = np.unique(scene.views.camera[views], return_inverse=True)
+        own = own.replace(view=np.searchsorted(views, own.view))
+        bundle = Bundle(scene.poses.cam_from_world[views], camera, scene.cameras.select(used), own)
+        found.append(Model(scene.views.select(views), bundle))
+    return found
+
+
+def _remembered_colours(context: Context, view: View, pixels: Array) -> Array:
+    return context.remember(None, _colours, view, pixels)
+
+
+def _colours(context: Context, view: View, pixels: Array) -> Array:
+    size = size_with_area(view.size, _COLOUR_PIXELS)
+    cells = np.clip(pixels * size / view.size, 0, np.subtract(size, 1)).astype(int)
+    return read_colour(view, size)[cells[:, 1], cells[:, 0]]

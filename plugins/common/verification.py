@@ -1,0 +1,123 @@
+"""Checking a local model against itself and against feature matches, before it is trusted."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from recon.core import Array, Context, Edges, Group, LocalModel, Scene
+from recon.geometry.arrays import Record, spread
+from recon.geometry.graphs import best_path_products, components
+from recon.geometry.poses import centres_of, rotate, transposed
+from recon.geometry.triangulation import triangulate_pairs
+from recon.plugins.common.pairs import Verified, group_matches
+
+MAX_MISS = 0.05
+"""The most that a true pair's matches may miss by, in the median, as a share of the image diagonal."""
+TIGHT = 0.001
+"""A miss that small is keypoint noise: no further inference would improve on it."""
+MIN_COVISIBILITY = 0.05
+_ROUND_TRIP = 0.015
+_SURE = 0.3
+_SAMPLES = 12  # along each side of an image
+
+
+@dataclass(frozen=True, eq=False)
+class Checked(Record):
+    """A local model and what was verified of it, with views as rows of the group."""
+
+    model: LocalModel
+    pairs: Array
+    weight: Array
+    miss: float
+    """The median miss of the pairs that have matches; infinite without any."""
+
+
+def sample_pixels(model: LocalModel) -> Array:
+    """A coarse grid of pixels for each row."""
+    steps = (np.arange(_SAMPLES) + 0.5) / _SAMPLES
+    return np.stack(np.meshgrid(steps, steps), -1).reshape(-1, 2) * model.cameras.size[:, None]
+
+
+def overlaps(model: LocalModel, pairs: Array, tolerance: float = _ROUND_TRIP) -> Array:
+    """For ordered pairs of rows, the share of the first's pixels that go to the second and back through both depths."""
+    pixels, rows = sample_pixels(model), np.arange(len(model))[:, None]
+    points, confidence = model.lift(rows, pixels)
+    sure = confidence >= _SURE
+    first, second = pairs[:, :1], pairs[:, 1:]
+    returned, confidence = model.lift(second, np.nan_to_num(model.project(second, points[pairs[:, 0]]), nan=-1))
+    close = model.miss(first, returned, pixels[pairs[:, 0]]) < tolerance
+    return (close & (confidence >= _SURE) & sure[pairs[:, 0]]).sum(1) / np.maximum(sure.sum(1), 20)[pairs[:, 0]]
+
+
+def match_misses(model: LocalModel, pairs: Array, found: list[Verified]) -> tuple[Array, Array]:
+    """How far each pair's matches miss, in the median, as a share of the diagonal.
+
+    The first figure is ray verification: the miss of the rays' midpoint. A repeated facade can pass that, as
+    its false matches lie along epipolar lines. So the second is the miss when sent through the model's depth.
+    """
+    if not found:
+        return np.empty(0), np.empty(0)
+    pixels = np.stack([each.pixels[np.resize(spread(len(each), 48), 48)] for each in found]).astype(float)
+    rows = np.broadcast_to(pairs[:, None, :], pixels.shape[:3])
+    rays = rotate(transposed(model.cam_from_local[rows, :, :3]), model.cameras.rays(rows, pixels))
+    origins = centres_of(model.cam_from_local)[rows]
+    midpoints = triangulate_pairs(origins.reshape(-1, 2, 3), rays.reshape(-1, 2, 3)).reshape(len(pairs), -1, 1, 3)
+    horizon = origins + 1e9 * rays[:, :, ::-1]  # rays that are parallel, or nearly so, meet there
+    by_rays = np.minimum(model.miss(rows, midpoints, pixels), model.miss(rows, horizon, pixels)).max(2)
+    points, confidence = model.lift(rows, pixels)
+    by_depth = np.where(confidence >= _SURE, model.miss(rows[..., ::-1], points, pixels[:, :, ::-1]), np.inf).min(2)
+    return np.median(by_rays, axis=1), np.median(np.where(np.isfinite(by_depth), by_depth, by_rays), axis=1)
+
+
+def check(context: Context, group: Group, model: LocalModel) -> Checked | None:
+    """The covisibility filter and ray verification. Gives the largest part of the model that holds together."""
+    count = len(model)
+    everyone = np.argwhere(~np.eye(count, dtype=bool))
+    direct = np.zeros((count, count))
+    direct[tuple(everyone.T)] = overlaps(model, everyone)
+    direct = np.maximum(direct, direct.T)
+    accepted = direct >= MIN_COVISIBILITY
+
+    row = np.full(len(group.views), -1)
+    row[model.view] = np.arange(count)
+    found = group_matches(context, group)
+    matched = [i for i, each in enumerate(found) if len(each) and (row[group.pairs[i]] >= 0).all()]
+    pairs = row[group.pairs[matched]]
+    by_rays, by_depth = match_misses(model, pairs, [found[i] for i in matched])
+    agree = np.maximum(by_rays, by_depth) <= MAX_MISS
+    # A view that most of its matches contradict is not kept for its covisibility alone.
+    votes = np.array([len(found[i]) for i in matched]) * np.where(agree, 2.0, -1.0)
+    accepted &= np.minimum.outer(*[np.bincount(pairs.ravel(), np.repeat(votes, 2), count) >= 0] * 2)
+    accepted[tuple(pairs.T)] = accepted[tuple(pairs.T[::-1])] = agree
+
+    edges = np.argwhere(np.triu(accepted, 1))
+    kept = components(count, edges) == 0
+    edges = edges[kept[edges[:, 0]]]
+    if not len(edges):
+        return None
+    weight = np.maximum(best_path_products(direct * accepted)[tuple(edges.T)], MIN_COVISIBILITY)
+    miss = float(np.median(by_rays[agree])) if agree.any() else np.inf
+    return Checked(model if kept.all() else model.select(kept), model.view[edges], weight, miss)
+
+
+def infer(scene: Scene, context: Context, groups: list[Array], consecutive: bool = False) -> list[Checked | None]:
+    """Each group of the scene's views reconstructed and checked, with views as rows of the scene."""
+    results = context.map("reconstructing", _infer, ((scene.group(members, consecutive),) for members in groups))
+    return [
+        each and each.replace(model=each.model.replace(view=members[each.model.view]), pairs=members[each.pairs])
+        for members, each in zip(groups, results, strict=True)
+    ]
+
+
+def with_models(scene: Scene, results: list[Checked | None]) -> Scene:
+    """The scene with these local models and their edges added."""
+    models, edges = list(scene.locals), [scene.edges]
+    for each in filter(None, results):
+        edges.append(Edges.of(np.sort(each.pairs, axis=1), each.weight, len(models)))
+        models.append(each.model)
+    return scene.replace(locals=tuple(models), edges=Edges.concatenate(edges))
+
+
+def _infer(context: Context, group: Group) -> Checked | None:
+    model = context.reconstruct(group)
+    return check(context, group, model) if model else None

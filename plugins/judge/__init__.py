@@ -1,0 +1,1 @@
+"""Tools that tell true pairs from look-alikes."""

@@ -1,0 +1,1 @@
+"""Steps that find more edges and views."""

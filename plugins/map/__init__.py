@@ -1,0 +1,1 @@
+"""Steps that map straight from candidates."""

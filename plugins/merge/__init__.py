@@ -1,0 +1,1 @@
+"""Steps that join local models."""

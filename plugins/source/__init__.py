@@ -1,0 +1,1 @@
+"""Steps that list a scene's views."""
