@@ -118,6 +118,15 @@ class Problem:
         reprojection.jacobians(*bundle.kernel_arguments(), weight, jacobian)
         return jacobian, bundle.residuals * weight[:, None]
 
+    def pose_steps(self, bundle: Bundle, residuals: Array) -> Array:
+        """The step of every pose for each of several sets of weighted residuals, in place of the real ones."""
+        jacobian, residual = self.differentiate(bundle)
+        equations, _, whitened = self.reduce(bundle, jacobian, residual, 1e-9)
+        gradients = [self._eliminate(jacobian, whitened, each, self.pairs[:0])[1] for each in residuals]
+        right = [np.bincount(self.columns.ravel() + 1, each.ravel(), self.size + 1)[1:] for each in gradients]
+        steps = equations.solve(np.column_stack(right), 1e-9).T
+        return np.pad(steps, ((0, 0), (0, 1)))[:, self.pose_columns]
+
     def reduce(
         self, bundle: Bundle, jacobian: Array, residual: Array, damping: float
     ) -> tuple[NormalEquations, Array, Array]:
@@ -125,17 +134,21 @@ class Problem:
         factors, whitened = np.zeros((len(bundle.tracks), 6)), np.zeros((len(residual), 2, 3))
         if self.adjustment.points:
             reprojection.factor_points(bundle.tracks.offsets, jacobian, damping, factors, whitened)
-        blocks, gradient = np.zeros((len(self.pairs), self.width, self.width)), np.zeros(self.columns.shape)
-        slots, unknowns = np.empty(len(self.seen), np.int64), (0,) * self.width
-        reprojection.eliminate_points(
-            *self.structure, self.pairs, slots, jacobian, whitened, residual, unknowns, blocks, gradient
-        )
+        blocks, gradient = self._eliminate(jacobian, whitened, residual, self.pairs)
         equations = NormalEquations(self.size)
         equations.add_blocks(self.columns[self.pairs[:, 0]], self.columns[self.pairs[:, 1]], blocks)
         equations.add_gradient(self.columns, gradient)
         for term in self._priors(bundle):
             equations.add(term)
         return equations, factors, whitened
+
+    def _eliminate(self, jacobian: Array, whitened: Array, residual: Array, pairs: Array) -> tuple[Array, Array]:
+        blocks, gradient = np.zeros((len(pairs), self.width, self.width)), np.zeros(self.columns.shape)
+        slots, unknowns = np.empty(len(self.seen), np.int64), (0,) * self.width
+        reprojection.eliminate_points(
+            *self.structure, pairs, slots, jacobian, whitened, residual, unknowns, blocks, gradient
+        )
+        return blocks, gradient
 
     def _priors(self, bundle: Bundle) -> list[Term]:
         cameras, priors = bundle.cameras, self.adjustment.priors

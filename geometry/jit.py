@@ -1,13 +1,33 @@
 """Compiled loops that cost nothing to import."""
 
+import logging
 from collections.abc import Callable
-from functools import cached_property, update_wrapper
+from functools import cache, cached_property, update_wrapper
 from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # Everything but the assumption that no value is NaN or infinite.
 _FAST_MATH = {"contract", "reassoc", "arcp", "nsz", "afn"}
+
+
+@cache
+def _announce_compiling() -> None:
+    """Log once if anything has to be compiled rather than loaded."""
+    from numba.core import event
+
+    class Listener(event.Listener):  # type: ignore[misc]
+        told = False
+
+        def on_start(self, _: Any) -> None:
+            if not self.told:
+                self.told = True
+                logging.getLogger("recon").info("Compiling kernels for this machine. Later runs will reuse them.")
+
+        def on_end(self, _: Any) -> None:
+            pass
+
+    event.register("numba:compile", Listener())
 
 
 class _Kernel:
@@ -19,6 +39,7 @@ class _Kernel:
     def _compiled(self) -> Any:
         import numba
 
+        _announce_compiling()
         return numba.njit(self._function, nogil=True, cache=True, fastmath=_FAST_MATH, error_model="numpy")
 
     @property

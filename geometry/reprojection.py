@@ -120,6 +120,7 @@ def eliminate_points(
 ) -> None:
     """Add up the Schur complement's upper blocks, with the diagonal ones halved, and its gradient.
 
+    Without `pairs`, only the gradient is computed.
     Only the length of `unknowns` is read: as part of its type, it lets the compiler unroll the block's loops.
     """
     listed = 0
@@ -138,7 +139,7 @@ def eliminate_points(
                 d -= whitened[i, 1, axis] * whitened[j, 1, axis]
             left += a * residual[j, 0] + b * residual[j, 1]
             right += c * residual[j, 0] + d * residual[j, 1]
-            if view[j] < k:
+            if view[j] < k or not len(pairs):
                 continue
             if j == i:
                 a, b, c, d = (a + 1) / 2, b / 2, c / 2, (d + 1) / 2

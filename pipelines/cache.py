@@ -4,7 +4,6 @@ import hashlib
 import importlib.metadata
 import inspect
 import threading
-import uuid
 import weakref
 from collections import OrderedDict
 from collections.abc import Callable
@@ -13,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from recon.pipelines.packing import digest, pack, unpack
+from recon.plugins.common.files import write_atomically
 
 _LIBRARIES = ("numpy", "scipy", "opencv-python-headless", "pillow", "pycolmap", "av")
 
@@ -55,17 +55,6 @@ class Cache:
         data = pack(value)
         write_atomically(self.folder / key[0] / key, data)
         return value, len(data)
-
-
-def write_atomically(path: Path, data: bytes) -> None:
-    """Write a file so that no reader ever sees a part of it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{uuid.uuid4().hex}.partial")
-    try:
-        partial.write_bytes(data)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 @cache

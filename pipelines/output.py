@@ -1,7 +1,6 @@
 """The output folder: one run at a time, results that appear whole, and nobody else's files harmed."""
 
 import contextlib
-import hashlib
 import itertools
 import json
 import shutil
@@ -10,7 +9,7 @@ from pathlib import Path
 
 from recon.core import InputError
 from recon.core.context import WORK_FOLDER
-from recon.pipelines.cache import write_atomically
+from recon.plugins.common.files import file_digest, write_atomically
 
 _HOLDS_ONLY_OUR_FILES = ("splat",)  # trainers would take a stray .ply in there for the model's points
 
@@ -59,7 +58,7 @@ class OutputFolder:
 
     def publish(self) -> list[str]:
         """Move everything staged into place. Returns remarks for the user."""
-        staged = {_name(file, self.staging): _fingerprint(file) for file in _files(self.staging)}
+        staged = {_name(file, self.staging): [_fingerprint(file)] for file in _files(self.staging)}
         self.refuse_foreign(list(staged))
         made, remarks = self._made(), []
         for entry in self.staging.iterdir():
@@ -85,12 +84,12 @@ class OutputFolder:
             entry.replace(target)
         made = self._made()
         for file in _files(self._retired):
-            if _fingerprint(file)[0] not in made.get(_name(file, self._retired), []):
+            if _fingerprint(file) not in made.get(_name(file, self._retired), []):
                 _move(file, self.path / _name(file, self._retired))
         shutil.rmtree(self._retired)
 
     def _is_ours(self, path: Path, made: dict[str, list[str]]) -> bool:
-        return _name(path, self.path) in made and _fingerprint(path)[0] in made[_name(path, self.path)]
+        return _name(path, self.path) in made and _fingerprint(path) in made[_name(path, self.path)]
 
     def _made(self) -> dict[str, list[str]]:
         try:
@@ -114,11 +113,8 @@ def _name(path: Path, root: Path) -> str:
     return path.relative_to(root).as_posix()
 
 
-def _fingerprint(path: Path) -> list[str]:
-    if path.is_symlink() or not path.is_file():
-        return ["not a plain file"]
-    with path.open("rb") as file:
-        return [hashlib.file_digest(file, "sha256").hexdigest()]
+def _fingerprint(path: Path) -> str:
+    return file_digest(path) if path.is_file() and not path.is_symlink() else "not a plain file"
 
 
 def _move(source: Path, target: Path) -> None:

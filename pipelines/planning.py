@@ -103,7 +103,22 @@ def starting_from_model(pipeline: Pipeline) -> Pipeline:
 
 
 def plan(pipeline: Pipeline, settings: Mapping[str, Any], registry: Registry) -> Plan:
-    """Build every stage, with `settings` by KIND.NAME.OPTION, and refuse a pipeline that cannot work."""
+    """As `build`, but refuse a pipeline that cannot work."""
+    planned, given = build(pipeline, settings, registry), set[str]()
+    if len(pipeline.names("source")) != 1:
+        raise InputError("A pipeline has exactly one source.")
+    for spec, step in planned.steps:
+        for part in step.needs:
+            if part not in given:
+                raise InputError(f"{spec} needs {part}, which no step before it gives. {_givers(part, registry)}")
+        given.update(step.gives)
+    if "poses" not in given:
+        raise InputError(f"No step of {pipeline.name} gives poses. {_givers('poses', registry)}")
+    return planned
+
+
+def build(pipeline: Pipeline, settings: Mapping[str, Any], registry: Registry) -> Plan:
+    """Build every stage, with `settings` by KIND.NAME.OPTION."""
     options = {(spec.kind, spec.name): dict(spec.options) for spec in pipeline.specs}
     for key, value in settings.items():
         if key.count(".") != 2:
@@ -116,25 +131,13 @@ def plan(pipeline: Pipeline, settings: Mapping[str, Any], registry: Registry) ->
             raise InputError(f"{key} would have no effect: {pipeline.name} uses {instead}. See --use.")
         options.setdefault((kind, name), {})[option] = value
     stages = {key: registry.build(*key, given) for key, given in options.items()}
-
-    steps, tools, given_parts = [], [], set[str]()
-    for spec in pipeline.specs:
-        stage = stages[spec.kind, spec.name]
+    built = [(spec, stages[spec.kind, spec.name]) for spec in pipeline.specs]
+    for spec, stage in built:
         if advice := stage.missing():
             raise InputError(f"{spec} is not installed. {advice}")
-        if not isinstance(stage, Step):
-            tools.append((spec, stage))
-            continue
-        for part in stage.needs:
-            if part not in given_parts:
-                raise InputError(f"{spec} needs {part}, which no step before it gives. {_givers(part, registry)}")
-        given_parts.update(stage.gives)
-        steps.append((spec, stage))
-    if len(pipeline.names("source")) != 1:
-        raise InputError("A pipeline has exactly one source.")
-    if "poses" not in given_parts:
-        raise InputError(f"No step of {pipeline.name} gives poses. {_givers('poses', registry)}")
-    return Plan(pipeline.name, tuple(steps), tuple(tools), {key: given for key, given in options.items() if given})
+    steps = tuple((spec, stage) for spec, stage in built if isinstance(stage, Step))
+    tools = tuple((spec, stage) for spec, stage in built if not isinstance(stage, Step))
+    return Plan(pipeline.name, steps, tools, {key: given for key, given in options.items() if given})
 
 
 def _givers(part: str, registry: Registry) -> str:

@@ -20,7 +20,7 @@ from recon.pipelines.context import RunContext, Setup
 from recon.pipelines.contracts import faults
 from recon.pipelines.output import OutputFolder
 from recon.pipelines.packing import digest
-from recon.pipelines.planning import DEFAULT_TOOLS, Plan, Spec, load_pipeline, plan, starting_from_model
+from recon.pipelines.planning import DEFAULT_TOOLS, Pipeline, Plan, Spec, build, load_pipeline, plan, starting_from_model
 from recon.pipelines.progress import Progress
 from recon.pipelines.stored import SCENE_FILE, load, save
 from recon.pipelines.threads import core_count, limit_library_threads
@@ -60,10 +60,9 @@ def run(
     planned = plan(chosen, settings, installed())
 
     scene = Path(scene).absolute()
-    if not scene.exists():
+    if not scene.exists() and chosen.names("source") != ["rendered"]:
         raise InputError(f"{scene} does not exist.")
-    setup = Setup(scene, output_folder(scene, out), {spec.kind: tool for spec, tool in planned.tools}, planned.options)
-    with _session(setup, executor, progress) as (context, output):
+    with _session(_setup(planned, scene, output_folder(scene, out)), executor, progress) as (context, output):
         output.refuse_foreign([name for _, step in planned.steps for name in step.files])
         if fresh:
             shutil.rmtree(context.cache.folder, ignore_errors=True)
@@ -72,18 +71,23 @@ def run(
     return result
 
 
-def export(name: str, out: Location, *, options: Mapping[str, Any] | None = None) -> None:
-    """Write another format from the finished run in `out`. `options` are the exporter's own, by their bare names."""
-    registry, out = installed(), Path(out).absolute()
-    exporter = registry.build("export", name, options or {})
-    assert isinstance(exporter, Exporter)
+def export(
+    name: str, out: Location, *, options: Mapping[str, Any] | None = None, progress: Progress | None = None
+) -> None:
+    """Write another format from the finished run in `out`. `options` are named as for `run`."""
+    installed().find("export", name)
+    out = Path(out).absolute()
     scene = load(out)
     record = scene.extras["run"]
-    depth = record["tools"]["depth"]
-    tools = {kind: registry.build(kind, DEFAULT_TOOLS[kind], {}) for kind in TOOL_KINDS}
-    tools["depth"] = registry.build("depth", depth["name"], depth["options"])
-    with _session(Setup(Path(record["input"]), out, tools), None, None) as (context, _):
-        _checked(Spec("export", name), exporter, scene, context)
+    stored = (Spec("depth", tool["name"], tool["options"]) for tool in record["tools"].values() if tool["kind"] == "depth")
+    tools = {kind: Spec(kind, name) for kind, name in DEFAULT_TOOLS.items()} | {spec.kind: spec for spec in stored}
+    planned = build(Pipeline("the export", "", (Spec("export", name), *tools.values())), options or {}, installed())
+    with _session(_setup(planned, Path(record["input"]), out), None, progress) as (context, _):
+        _checked(*planned.steps[0], scene, context)
+
+
+def _setup(planned: Plan, scene: Path, out: Path) -> Setup:
+    return Setup(scene, out, {spec.kind: tool for spec, tool in planned.tools}, planned.options)
 
 
 def output_folder(scene: Location, out: Location | None) -> Path:
@@ -91,7 +95,7 @@ def output_folder(scene: Location, out: Location | None) -> Path:
     scene = Path(scene).absolute()
     if out is not None:
         return Path(out).absolute()
-    return scene / "recon" if scene.is_dir() else scene.with_name(f"{scene.stem}-recon")
+    return scene.with_name(f"{scene.stem}-recon") if scene.is_file() else scene / "recon"
 
 
 @contextlib.contextmanager

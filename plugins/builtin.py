@@ -6,7 +6,7 @@ from importlib import import_module
 from recon.core import Stage, hookimpl
 
 _STAGES = {
-    "source": {"auto": "folder:Folder", "folder": "folder:Folder"},
+    "source": {"auto": "auto:Auto", "folder": "folder:Folder", "video": "video:Video", "rendered": "rendered:Rendered"},
     "retrieve": {
         "auto": "auto:Auto",
         "vlad": "vlad:Vlad",
@@ -17,8 +17,19 @@ _STAGES = {
     "cluster": {"mst": "mst:Mst", "single": "single:Single"},
     "merge": {"averaging": "averaging:Averaging", "hierarchical": "hierarchical:Hierarchical"},
     "tracks": {"sift": "sift:Sift", "geosift": "geosift:Geosift"},
-    "refine": {"schur": "schur:Schur"},
-    "export": {"colmap": "colmap:Colmap", "colmap-text": "colmap:ColmapText"},
+    "map": {"colmap": "colmap:Colmap", "glomap": "colmap:Glomap"},
+    "refine": {"schur": "schur:Schur", "ceres": "ceres:Ceres", "patches": "patches:Patches", "level": "level:Level"},
+    "export": {
+        "colmap": "colmap:Colmap",
+        "colmap-text": "colmap:ColmapText",
+        "report": "report:Report",
+        "splat": "trainers:Splat",
+        "nerfstudio": "trainers:Nerfstudio",
+        "openmvs": "trainers:OpenMvs",
+        "ply": "plain:Ply",
+        "tum": "plain:Tum",
+        "kitti": "plain:Kitti",
+    },
     "features": {"sift": "sift:Sift"},
     "matcher": {"nearest": "nearest:Nearest"},
     "judge": {"geometric": "geometric:Geometric"},

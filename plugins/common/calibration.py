@@ -29,9 +29,11 @@ _ALWAYS = {
     "OPENCV": (FOCAL, ASPECT, K1, K2, D3, D4),
     "OPENCV_FISHEYE": (FOCAL, ASPECT, K1, K2, D3, D4),
 }
-# Sets of intrinsics that are freed together, each with the standard deviations from zero that it must reach.
-_OPTIONAL = (((K1,), 6.0), ((CX, CY), 5.0), ((ASPECT,), 5.0), ((K2,), 6.0), ((D3, D4), 10.0))
+# Sets of intrinsics that are freed together, each with the share of its camera's cost that it must save.
+_OPTIONAL = (((K1,), 0.01), ((CX, CY), 0.01), ((ASPECT,), 0.01), ((K1, K2), 0.02), ((D3, D4), 0.1))
+_MIN_GAIN = 30.0  # in units of the noise's variance
 _MIN_VIEWS = 3  # for anything beyond focal length and k1
+_MIN_ZOOM = 0.006  # the spread of log focal lengths that shows a camera not to be one
 _MOST_JUDGED = 200  # cameras
 
 
@@ -67,16 +69,32 @@ def evidenced_intrinsics(bundle: Bundle, loss: Loss) -> Array:
     solved = equations.solve(np.column_stack([probes, -equations.gradient]), 1e-9)
     probe_of = np.cumsum(columns >= 0).reshape(columns.shape) - 1
     offsets = intrinsics_vector(cameras.params) - intrinsics_vector(cameras.prior)
-    noise = max(float(np.median(bundle.errors * bundle.tracks.weight)), 0.05) ** 2
+    squares = (bundle.errors * bundle.tracks.weight) ** 2
+    owner = bundle.camera[bundle.tracks.view]
+    costs, counts = np.bincount(owner, loss.cost(squares), len(cameras)), np.bincount(owner, minlength=len(cameras))
     for camera, own, probe in zip(judged, columns, probe_of, strict=True):
-        for names, sigmas in _OPTIONAL:
-            members = list(names)
-            if possible[camera, members].all():
-                estimate = offsets[camera, members] + solved[own[members], -1]
-                covariance = noise * solved[np.ix_(own[members], probe[members])]
-                free[camera, members] |= estimate @ np.linalg.solve(covariance, estimate) > sigmas**2
-    free[:, K1] |= free[:, K2]
+        used = np.flatnonzero(own >= 0)
+        information, estimate = np.zeros((8, 8)), np.zeros(8)
+        information[np.ix_(used, used)] = np.linalg.inv(solved[np.ix_(own[used], probe[used])])
+        estimate[used] = offsets[camera, used] + solved[own[used], -1]
+        chance = _MIN_GAIN / counts[camera]
+        free[camera] = _select(free[camera], possible[camera], information / costs[camera], estimate, chance)
     return free & possible
+
+
+def _select(free: Array, possible: Array, information: Array, estimate: Array, chance: float) -> Array:
+    """Forward selection on a quadratic model of the cost: free the most useful set, then see what is left to gain."""
+    pull = information @ estimate
+
+    def saving(mask: Array) -> float:
+        return float(pull[mask] @ np.linalg.solve(information[np.ix_(mask, mask)], pull[mask]))
+
+    while True:
+        trials = [(free | np.isin(np.arange(8), names), least) for names, least in _OPTIONAL if possible[list(names)].all()]
+        merits = [(saving(mask) - saving(free)) / max(least, chance) for mask, least in trials]
+        if max(merits, default=0) < 1:
+            return free
+        free = trials[int(np.argmax(merits))][0]
 
 
 def sharing_is_doubtful(bundle: Bundle, loss: Loss = Loss("cauchy", 2.0)) -> Array:
@@ -93,4 +111,8 @@ def sharing_is_doubtful(bundle: Bundle, loss: Loss = Loss("cauchy", 2.0)) -> Arr
     )
     # Were the camera shared, each new unknown would gain what one residual costs.
     views, observations = (np.bincount(bundle.camera, w, len(doubtful)) for w in (bundle.support > 0, bundle.support))
-    return doubtful & (before - after > before * (0.08 + 4 * views / np.maximum(observations, 1)))
+    gains = before - after > before * (0.08 + 4 * views / np.maximum(observations, 1))
+    # Slightly different focal lengths can also stand in for a principal point or a distortion not yet freed.
+    zoom = np.log(stepped.cameras.focal / separate.cameras.focal)[separate.camera]
+    mean, square = (np.bincount(bundle.camera, zoom**n, len(doubtful)) / np.maximum(views, 1) for n in (1, 2))
+    return doubtful & gains & (square - mean**2 > _MIN_ZOOM**2)

@@ -19,6 +19,11 @@ def quiet_pycolmap() -> Any:
     return pycolmap
 
 
+def pycolmap_message(error: Exception) -> str:
+    """One of pycolmap's errors, without the place in its source."""
+    return str(error).split("] ")[-1].strip()
+
+
 def model_folder(path: Path) -> Path:
     """The model at `path`, or the first one below it."""
     for folder in (path, path / "0", path / "sparse" / "0", path / "sparse"):
@@ -33,7 +38,7 @@ def read_model(path: Path) -> Scene:
     try:
         reconstruction = quiet_pycolmap().Reconstruction(folder)
     except (ValueError, RuntimeError, IndexError, MemoryError) as error:
-        raise InputError(f"Cannot read the COLMAP model in {folder}: {str(error).split('] ')[-1].strip()}") from None
+        raise InputError(f"Cannot read the COLMAP model in {folder}: {pycolmap_message(error)}") from None
     if not reconstruction.num_reg_images():
         raise InputError(f"The COLMAP model in {folder} has no posed image.")
     return from_reconstruction(reconstruction)

@@ -1,4 +1,4 @@
-"""Why there is no model."""
+"""Why there is no model, or a bad one."""
 
 import numpy as np
 
@@ -10,6 +10,16 @@ from recon.plugins.common.pairs import pair_arguments, verified
 ONLY_TURNS = (
     "The camera only turns, or hardly moves, so depth cannot be measured. Walk around the subject as you shoot."
 )
+MAYBE_FISHEYE = (
+    "The lens bends lines strongly. If it is a fisheye, run again with --set source.auto.camera_model=OPENCV_FISHEYE."
+)
+
+
+def looks_like_fisheye(scene: Scene) -> bool:
+    """Whether a camera that nobody specified came out with the barrel distortion of a fisheye."""
+    cameras = scene.cameras.select(np.unique(scene.views.camera[scene.poses.posed]))
+    bend = cameras.params[:, 4] * (cameras.diagonal / 2 / cameras.focal) ** 2  # at the image's corner
+    return bool(((cameras.model == "auto") & (bend < -0.15)).any())
 
 
 def require_model(scene: Scene, context: Context) -> None:
@@ -23,7 +33,10 @@ def require_model(scene: Scene, context: Context) -> None:
         shares = [homography_share(f.pixels[:, 0], f.pixels[:, 1], 8 * float(np.median(f.sigma))) for f in found]
         if np.median(shares) > 0.8:
             raise NothingReconstructed(ONLY_TURNS)
-        raise NothingReconstructed("The images share too few details to be placed: take more, with more overlap.")
+        raise NothingReconstructed(
+            "The images match, but too little to be placed: take more, with more overlap, or if the lens is a "
+            "fisheye, add --set source.auto.camera_model=OPENCV_FISHEYE."
+        )
     raise NothingReconstructed(
         f"No two of the {len(scene.views)} images share enough detail: they must overlap and show textured surfaces."
     )

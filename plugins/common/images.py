@@ -3,6 +3,7 @@
 import math
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -41,6 +42,12 @@ def size_with_area(size: tuple[int, int], pixels: float, max_zoom: float = 1.0) 
     """`size` scaled to about this many pixels, but enlarged by at most `max_zoom`."""
     zoom = min(math.sqrt(pixels / (size[0] * size[1])), max_zoom)
     return max(1, round(size[0] * zoom)), max(1, round(size[1] * zoom))
+
+
+def pixel_grid(size: Any, cells: Any = None) -> Array:
+    """The centres of an image's pixels, or of a grid of (columns, rows) stretched over it, as (rows, columns, 2)."""
+    axes = ((np.arange(count) + 0.5) * side / count for side, count in zip(size, cells or size, strict=True))
+    return np.stack(np.meshgrid(*axes), axis=-1)
 
 
 def read_grey(view: View, size: tuple[int, int] | None = None) -> Array:

@@ -6,15 +6,15 @@ from pathlib import Path
 
 import numpy as np
 
-from recon.core import Context, InputError, Note, Scene
+from recon.core import Context, InputError, Note, Scene, Source
 from recon.geometry.orientation import turn_size
 from recon.plugins.source.listing import IMAGE_SUFFIXES, find_images, find_mask, image_root
 from recon.plugins.source.photos import Photo, inspect_photo
-from recon.plugins.source.sensors import Calibrated
+from recon.plugins.source.sensors import Calibration
 
 
 @dataclass(frozen=True)
-class Masked(Calibrated):
+class Masked(Calibration, Source):
     """The options of sources that take masks."""
 
     masks: Path | None = None

@@ -1,6 +1,5 @@
 """What one image file says of itself."""
 
-import hashlib
 import math
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +11,7 @@ from PIL.ExifTags import GPS, IFD, Base
 from recon.core import Context
 from recon.geometry.arrays import Record
 from recon.geometry.orientation import turn_size
+from recon.plugins.common.files import file_digest
 from recon.plugins.common.images import open_image, orientation_of, turn_on_decoding
 from recon.plugins.source.listing import refuse_too_large
 
@@ -34,12 +34,6 @@ class Photo(Record):
     """In pixels; 0 if unknown."""
     gps: tuple[float, float, float] = (math.nan, math.nan, math.nan)
     transparent: bool = False
-
-
-def file_digest(path: str | Path) -> str:
-    """A digest of a file's content."""
-    with Path(path).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
 
 
 def inspect_photo(context: Context, path: Path) -> Photo | str:

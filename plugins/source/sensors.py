@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import numpy as np
 from annotated_types import Gt
 
-from recon.core import Array, Cameras, InputError, Scene, Source, Views
+from recon.core import Array, Cameras, InputError, Scene, Views
 from recon.geometry.cameras import LAYOUTS, CameraModel, expand_params
 from recon.geometry.orientation import MIRRORED, chain, roll, turn_camera, turn_size, undo
 from recon.plugins.common.colmap_reading import read_model
@@ -20,7 +20,7 @@ _GIVEN_DOUBT = 0.02
 
 
 @dataclass(frozen=True)
-class Calibrated(Source):
+class Calibration:
     """The options of every source that reads the user's files."""
 
     cameras: Literal["auto", "shared", "folder", "each"] = "auto"

@@ -1,0 +1,83 @@
+"""Progress bars and the closing summary. Users' text is never read as markup."""
+
+import contextlib
+import json
+import logging
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import rich.progress
+from rich.console import Console
+from rich.table import Table
+
+from recon.cli.listing import name_broken_plugins
+from recon.core import Scene
+from recon.pipelines import Progress
+from recon.plugins.common.results import real_bundle
+
+out, err = (Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True) for stderr in (False, True))
+_MOST_LISTED = 8
+
+
+class _Bars(Progress, logging.Handler):
+    def __init__(self, bars: rich.progress.Progress) -> None:
+        logging.Handler.__init__(self)
+        self.bars, self.bar, self.step = bars, bars.add_task("starting", total=None), ""
+
+    def begin(self, step: str) -> None:
+        self.step = step
+        self.bars.remove_task(self.bar)
+        self.bar = self.bars.add_task(step, total=None)
+
+    def advance(self, label: str, done: int, total: int) -> None:
+        self.bars.update(self.bar, description=f"{self.step}: {label}", completed=done, total=total)
+
+    def say(self, message: str) -> None:
+        err.print(message)
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.say(record.getMessage())
+
+
+@contextlib.contextmanager
+def progress_bars() -> Iterator[Progress]:
+    """A bar for the step at hand, on a terminal. recon's log goes above it."""
+    name_broken_plugins()
+    columns = rich.progress.TextColumn("{task.description}", markup=False), rich.progress.BarColumn()
+    clock = rich.progress.MofNCompleteColumn(), rich.progress.TimeElapsedColumn()
+    with rich.progress.Progress(*columns, *clock, console=err, transient=True, disable=not err.is_terminal) as bars:
+        handler, logger = _Bars(bars), logging.getLogger("recon")
+        logger.setLevel(logging.INFO)
+        logger.addHandler(handler)
+        try:
+            yield handler
+        finally:
+            logger.removeHandler(handler)
+
+
+def print_table(head: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    """Rows under their headings."""
+    table = Table(*head, box=None, pad_edge=False)
+    for row in rows:
+        table.add_row(*map(str, row))
+    out.print(table, soft_wrap=False, width=None if out.is_terminal else 200)
+
+
+def print_summary(scene: Scene, folder: Path) -> None:
+    """What came of a run, and where it is."""
+    steps, bundle, sizes = scene.extras["run"]["steps"], real_bundle(scene), list(map(len, scene.poses.models))
+    out.print(", ".join(f"{step['kind']}.{step['name']} {step['seconds']:.1f} s" for step in steps), style="dim")
+    parts = f" in {len(sizes)} models of {', '.join(map(str, sizes))}" if len(sizes) > 1 else ""
+    error = f", mean reprojection error {bundle.errors.mean():.2f} px" if len(bundle.tracks) else ""
+    out.print(f"Registered {sum(sizes)} of {len(scene.views)} views{parts}: {len(bundle.tracks):,} points{error}.")
+    exports = [step["name"] for step in steps if step["kind"] == "export"]
+    if "report" in exports:
+        report = json.loads((folder / "report.json").read_bytes())
+        for view in report["left_out"][:_MOST_LISTED]:
+            out.print(f"Left out {view['name']}: {view['reason']}.")
+        out.print(report["summary"], style={"sound": "green", "partial": "yellow", "unsound": "red"}[report["verdict"]])
+        for line in report["notes"] + [each for each in report["advice"] if each not in report["summary"]]:
+            out.print(line)
+    places = {"colmap": f"Model: {folder / 'sparse' / '0'}", "report": f"Report: {folder / 'report.html'}"}
+    for name in exports:
+        out.print(places.get(name, f"Exported {name} to {folder}"))

@@ -1,0 +1,80 @@
+"""The commands that do work."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, BadParameter, Option
+
+SceneArgument = Annotated[Path, Argument(help="A folder of images, one that holds images/ or a video, or a video.")]
+Out = Annotated[Path | None, Option(metavar="DIR", help="Where results go. By default SCENE/recon.")]
+Use = Annotated[list[str] | None, Option(metavar="KIND=NAME[,NAME]", help="Replace the stages of one kind.")]
+Set = Annotated[list[str] | None, Option("--set", metavar="KIND.NAME.OPTION=VALUE", help="Set a stage's option.")]
+
+
+def pipeline(
+    name: Annotated[str, Argument(help="A pipeline, such as gluemap-fast, or a TOML file.")],
+    scene: SceneArgument,
+    out: Out = None,
+    use: Use = None,
+    settings: Set = None,
+    start: Annotated[Path | None, Option("--from", metavar="MODEL", help="Start from a COLMAP model.")] = None,
+    depth: Annotated[Path | None, Option(metavar="DIR", help="Depth maps, named as the images are.")] = None,
+    export: Annotated[list[str] | None, Option(metavar="NAME", help="Write this too, such as splat.")] = None,
+    fresh: Annotated[bool, Option("--fresh", help="Ignore the cache of earlier runs.")] = False,
+) -> None:
+    """Reconstruct a scene."""
+    exports = [each for names in export or [] for each in names.split(",")]
+    arguments = {"use": assignments(use), "options": assignments(settings), "start": start, "depth": depth}
+    _run(name, scene, out, export=exports, fresh=fresh, **arguments)
+
+
+def demo(folder: Annotated[Path, Argument(metavar="[DIR]", help="Where it all goes.")] = Path("recon-demo")) -> None:
+    """Render a small scene, reconstruct it, and score it against the truth."""
+    from recon import pipelines
+
+    _run("gluemap-fast", folder, folder, use={"source": "rendered"})
+    score = pipelines.evaluate(folder, folder / "truth")
+    print(f"Against the true cameras: AUC@1 {score['auc@1']}, AUC@5 {score['auc@5']}.")
+
+
+def export(
+    name: Annotated[str, Argument(help="An exporter, such as splat.")],
+    out: Annotated[Path, Argument(help="The output folder of a finished run.")],
+    settings: Set = None,
+) -> None:
+    """Write another format from a finished run."""
+    from recon import pipelines
+    from recon.cli.display import progress_bars
+
+    with progress_bars() as progress:
+        pipelines.export(name, out, options=assignments(settings), progress=progress)
+    print(f"Exported {name} to {out}")
+
+
+def evaluate(
+    model: Annotated[Path, Argument(help="A COLMAP model, or an output folder.")],
+    truth: Annotated[Path, Argument(help="A COLMAP model with the true poses.")],
+) -> None:
+    """Print a model's AUC of pose error and its trajectory error, as JSON."""
+    from recon import pipelines
+
+    print(json.dumps(pipelines.evaluate(model, truth)))
+
+
+def assignments(texts: list[str] | None) -> dict[str, str]:
+    """Words of the form NAME=VALUE."""
+    for text in texts or []:
+        if "=" not in text:
+            raise BadParameter(f"{text!r} needs the form NAME=VALUE.")
+    return {name.strip(): value.strip() for name, value in (text.split("=", 1) for text in texts or [])}
+
+
+def _run(name: str, scene: Path, out: Path | None, **arguments: Any) -> None:
+    from recon import pipelines
+    from recon.cli.display import print_summary, progress_bars
+    from recon.pipelines.runner import output_folder
+
+    with progress_bars() as progress:
+        result = pipelines.run(name, scene, out, progress=progress, **arguments)
+    print_summary(result, output_folder(scene, out))

@@ -1,0 +1,77 @@
+"""How far a finished model can be trusted, by its own evidence."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from recon.core import Array, Scene
+from recon.geometry.adjustment import Adjustment, Problem
+from recon.geometry.arrays import norm
+from recon.geometry.bundle import Bundle
+from recon.geometry.poses import centres_of, rotate, transposed
+from recon.plugins.common.adjusting import noise
+from recon.plugins.common.calibration import required_intrinsics
+from recon.plugins.common.results import real_bundle
+
+_FEW_POINTS = 30
+_MAX_DOUBT = 0.25  # degrees. The true error is often several times the standard deviation.
+_MAX_ERROR = 0.002  # of the image diagonal
+_MIN_PARALLAX = 2.5  # degrees
+_MIN_TRAVEL = 0.1  # of the distance to the points
+_DRAWS = 8
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """Figures and flags, one for each view."""
+
+    observations: Array
+    error: Array
+    """The mean reprojection error in pixels."""
+    flags: list[str]
+    """Why a view's pose may be wrong, or nothing."""
+    only_turns: list[bool]
+    """For each model, whether its camera moved too little for depth to be measured."""
+
+
+def assess(scene: Scene) -> Assessment:
+    """Flag the views that their points hold loosely or fit badly."""
+    bundle, count = real_bundle(scene), len(scene.views)
+    tracks, observations = bundle.tracks, bundle.support
+    error = np.bincount(tracks.view, bundle.errors, count) / np.maximum(observations, 1)
+    if not len(tracks):
+        return Assessment(observations, error, [""] * count, [False] * len(scene.poses.models))
+    turns = [_only_turns(bundle, views) for views in scene.poses.models]
+    doubt = _rotation_doubt(bundle, scene.poses.component)
+    causes = {
+        "the camera hardly moved": np.array([*turns, False])[scene.poses.component],
+        "few points hold it": observations < _FEW_POINTS,
+        "its points fit badly": error > _MAX_ERROR * scene.cameras.diagonal[scene.views.camera],
+        "it is tied only loosely to the rest": doubt > _MAX_DOUBT,
+    }
+    flags = np.select(list(causes.values()), list(causes), "")
+    given = np.isfinite(scene.views.known_pose[:, 0, 0])
+    return Assessment(observations, error, np.where(scene.poses.posed & ~given, flags, "").tolist(), turns)
+
+
+def _only_turns(bundle: Bundle, views: Array) -> bool:
+    tracks, centres = bundle.tracks, centres_of(bundle.cam_from_world)
+    own = np.isin(tracks.view, views)
+    if not own.any():
+        return False
+    distance = np.median(norm(tracks.xyz[tracks.point[own]] - centres[tracks.view[own]]))
+    travel = 2 * np.sqrt(centres[views].var(0).sum())
+    return bool(np.median(bundle.parallax[tracks.point[own]]) < _MIN_PARALLAX and travel < _MIN_TRAVEL * distance)
+
+
+def _rotation_doubt(bundle: Bundle, component: Array) -> Array:
+    """The standard deviation of each view's rotation against the rest of its model, in degrees.
+
+    It is the spread of the steps that an adjustment would take if the residuals were fresh noise.
+    """
+    problem = Problem(bundle, Adjustment(required_intrinsics(bundle)))
+    draws = np.random.default_rng(0).standard_normal((_DRAWS, len(bundle.tracks.view), 2)) * noise(bundle)
+    turns = rotate(transposed(np.nan_to_num(bundle.cam_from_world[:, :, :3])), problem.pose_steps(bundle, draws)[..., :3])
+    for label in range(component.max() + 1):
+        turns[:, component == label] -= np.median(turns[:, component == label], axis=1, keepdims=True)
+    return np.degrees(np.sqrt((turns**2).sum(2).mean(0)))

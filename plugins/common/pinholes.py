@@ -1,0 +1,33 @@
+"""Resampling images from one camera into another."""
+
+import cv2
+import numpy as np
+
+from recon.core import Array, Cameras
+from recon.plugins.common.images import pixel_grid
+
+_STEP = 8  # pixels between the places where a warp is computed exactly
+_MAX_GROWTH = 1.25
+
+
+def centred_pinholes(cameras: Cameras) -> Cameras:
+    """For each camera, the largest view without blank borders through a centred pinhole with square pixels."""
+    along = np.linspace(0, 1, 33)[:, None]
+    sides = np.array([[along * [0, 1], along * [0, 1] + [1, 0]], [along * [1, 0], along * [1, 0] + [0, 1]]])
+    pinholes = []
+    for row, size in enumerate(cameras.size):
+        rays, focal = cameras.rays(row, sides * size), np.sqrt(cameras.params[row, :2].prod())
+        reach = np.abs(rays[..., :2] / rays[..., 2:]).min((1, 2)).diagonal() * focal
+        # A multiple of four, so that the quarter-size copies that trainers use have exactly a quarter of the focal length.
+        size = np.maximum((np.minimum(2 * reach, _MAX_GROWTH * size) + 1e-6) // 4 * 4, 4)
+        pinholes.append(Cameras.known(size, [focal, focal, *(size / 2)], "PINHOLE"))
+    return Cameras.concatenate(pinholes)
+
+
+def warp_map(source: Cameras, target: Cameras) -> Array:
+    """What `cv2.remap` needs to turn an image of one camera into that of another with the same pose."""
+    width, height = target.size[0].tolist()
+    cells = width // _STEP + 3, height // _STEP + 3  # with a border, as interpolation does not reach past the last
+    coarse = source.project(0, target.rays(0, (pixel_grid(cells) - 1) * _STEP)) - 0.5
+    fine = cv2.resize(np.nan_to_num(coarse, nan=-1e4).astype(np.float32), None, fx=_STEP, fy=_STEP)
+    return fine[_STEP : _STEP + height, _STEP : _STEP + width]

@@ -1,0 +1,61 @@
+"""Folders that splat trainers, nerfstudio and OpenMVS load as they are. Each holds the largest model."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from recon.core import Array, Context, Exporter, Scene
+from recon.geometry.poses import invert
+from recon.plugins.common.colmap_writing import write_model
+from recon.plugins.common.ply import ply_bytes
+from recon.plugins.common.results import Model, models
+from recon.plugins.export.undistorted import write_undistorted
+
+
+@dataclass(frozen=True)
+class Splat(Exporter):
+    """splat/, for graphdeco's trainer, gsplat and Brush. splat-names.json maps its image names to the originals."""
+
+    def write(self, scene: Scene, context: Context, folder: Path) -> None:
+        model, colours = _write_images(scene, context, folder / "splat", shrink=4)
+        write_model(folder / "splat/sparse/0", model.bundle, model.views.name, colours)
+
+
+@dataclass(frozen=True)
+class OpenMvs(Exporter):
+    """openmvs/, for OpenMVS's InterfaceCOLMAP."""
+
+    def write(self, scene: Scene, context: Context, folder: Path) -> None:
+        model, colours = _write_images(scene, context, folder / "openmvs")
+        write_model(folder / "openmvs/sparse", model.bundle, model.views.name, colours)
+
+
+@dataclass(frozen=True)
+class Nerfstudio(Exporter):
+    """nerfstudio/, with transforms.json, the images and the points."""
+
+    def write(self, scene: Scene, context: Context, folder: Path) -> None:
+        folder = folder / "nerfstudio"
+        model, colours = _write_images(scene, context, folder)
+        bundle, frames = model.bundle, []
+        for name, camera, pose in zip(model.views.name.tolist(), bundle.camera, bundle.cam_from_world, strict=True):
+            values = [*bundle.cameras.params[camera, :4].tolist(), *bundle.cameras.size[camera].tolist()]
+            frame = dict(zip(("fl_x", "fl_y", "cx", "cy", "w", "h"), values, strict=True))
+            frame["file_path"] = f"images/{name}"
+            frame["transform_matrix"] = np.vstack([invert(pose) * [1, -1, -1, 1], [0, 0, 0, 1]]).tolist()
+            if (folder / "masks").exists():
+                frame["mask_path"] = f"masks/{Path(name).stem}.png"
+            frames.append(frame)
+        (folder / "points.ply").write_bytes(ply_bytes(bundle.tracks.xyz, colours))
+        content = {"camera_model": "OPENCV", "ply_file_path": "points.ply", "frames": frames}
+        (folder / "transforms.json").write_text(json.dumps(content, indent=1))
+
+
+def _write_images(scene: Scene, context: Context, folder: Path, shrink: int = 0) -> tuple[Model, Array]:
+    original = models(scene)[0]
+    model, colours = write_undistorted(original, context, folder, shrink)
+    names = dict(zip(model.views.name.tolist(), original.views.name.tolist(), strict=True))
+    folder.with_name(f"{folder.name}-names.json").write_text(json.dumps(names, indent=1))
+    return model, colours

@@ -1,0 +1,26 @@
+"""COLMAP's two mappers, through pycolmap."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from recon.plugins.map.database import ThroughDatabase
+
+
+@dataclass(frozen=True)
+class Colmap(ThroughDatabase):
+    """COLMAP's incremental mapper."""
+
+    def solve(self, pycolmap: Any, database: Path) -> dict[int, Any]:
+        options = pycolmap.IncrementalPipelineOptions(random_seed=0, extract_colors=False, min_model_size=3)
+        return pycolmap.incremental_mapping(database, database.parent, database.parent, options)
+
+
+@dataclass(frozen=True)
+class Glomap(ThroughDatabase):
+    """GLOMAP's global mapper."""
+
+    def solve(self, pycolmap: Any, database: Path) -> dict[int, Any]:
+        pycolmap.calibrate_view_graph(database, pycolmap.ViewGraphCalibrationOptions(random_seed=0))
+        options = pycolmap.GlobalPipelineOptions(random_seed=0)
+        return pycolmap.global_mapping(database, database.parent, database.parent, options)

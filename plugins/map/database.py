@@ -1,0 +1,79 @@
+"""Running one of pycolmap's mappers on recon's matches."""
+
+import tempfile
+from abc import abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from annotated_types import Ge
+
+from recon.core import Array, Context, Edges, Mapper, Poses, Scene, Tracks
+from recon.geometry.arrays import offsets_of
+from recon.geometry.cameras import UNKNOWN_FOCAL, compact_params
+from recon.plugins.common.colmap_reading import from_reconstruction, quiet_pycolmap
+from recon.plugins.common.pairs import gather_keypoints, pair_arguments, verified
+from recon.plugins.common.viewgraph import explored
+
+
+@dataclass(frozen=True)
+class ThroughDatabase(Mapper):
+    """A mapper that reads a COLMAP database."""
+
+    neighbours: Annotated[int, Ge(1)] = 10
+    """Candidates to match for each view at first."""
+
+    @abstractmethod
+    def solve(self, pycolmap: Any, database: Path) -> dict[int, Any]:
+        """The reconstructions. Files may be written beside the database."""
+
+    def run(self, scene: Scene, context: Context) -> Scene:
+        scene = explored(scene, context, self.neighbours)
+        linked = scene.candidates.select(scene.candidates.inliers > 0)
+        tasks = (pair_arguments(scene, *each) for each in zip(linked.pairs, linked.effort, strict=True))
+        found = context.map("matching", verified, tasks)
+        matches, view, pixels, _ = gather_keypoints(linked.pairs, found)
+        by_pair = np.split(matches - np.searchsorted(view, view[matches]), offsets_of(list(map(len, found)))[1:-1])
+        with tempfile.TemporaryDirectory() as work:
+            database = Path(work) / "database.db"
+            _fill(database, scene, [pixels[view == row] for row in range(len(scene.views))], linked.pairs, by_pair)
+            models = self.solve(quiet_pycolmap(), database).values() if found else []
+        scene = scene.replace(edges=Edges.of(linked.pairs, linked.inliers / (linked.inliers + 100)))
+        return _with_models(scene, [from_reconstruction(model) for model in models if model.num_reg_images()])
+
+
+def _fill(path: Path, scene: Scene, keypoints: list[Array], pairs: Array, matches: list[Array]) -> None:
+    pycolmap, cameras = quiet_pycolmap(), []
+    options = pycolmap.TwoViewGeometryOptions()
+    options.ransac.random_seed = 0
+    with pycolmap.Database.open(path) as database, pycolmap.DatabaseTransaction(database):
+        for row, (width, height) in enumerate(scene.cameras.size.tolist()):
+            asked = str(scene.cameras.model[row])
+            model, params = compact_params(scene.cameras.params[row], "SIMPLE_RADIAL" if asked == "auto" else asked)
+            cameras.append(pycolmap.Camera(camera_id=row + 1, model=model, width=width, height=height, params=params))
+            cameras[-1].has_prior_focal_length = bool(scene.cameras.doubt[row] < UNKNOWN_FOCAL)
+            database.write_camera(cameras[-1], use_camera_id=True)
+        for row, camera in enumerate(scene.views.camera.tolist()):
+            image = pycolmap.Image(name=str(row), camera_id=camera + 1, image_id=row + 1)
+            database.write_image(image, use_image_id=True)
+            database.write_keypoints(row + 1, keypoints[row].astype(np.float32))
+        for (first, second), own in zip(pairs.tolist(), matches, strict=False):
+            sides = [part for row in (first, second) for part in (cameras[scene.views.camera[row]], keypoints[row])]
+            database.write_matches(first + 1, second + 1, own.astype(np.uint32))
+            geometry = pycolmap.estimate_two_view_geometry(*sides, own.astype(np.uint32), options)
+            database.write_two_view_geometry(first + 1, second + 1, geometry)
+
+
+def _with_models(scene: Scene, models: list[Scene]) -> Scene:
+    """With each view posed by the largest model that has it."""
+    poses, label = Poses.unknown(len(scene.views)).fields().values()
+    params, tracks = scene.cameras.params.copy(), [Tracks.empty()]
+    for index, model in enumerate(sorted(models, key=lambda model: len(model.views))):
+        rows = model.views.name.astype(int)
+        poses[rows], label[rows] = model.poses.cam_from_world, index
+        params[scene.views.camera[rows]] = model.cameras.params[model.views.camera]
+        tracks = [each.observed(~np.isin(each.view, rows)) for each in tracks]
+        tracks.append(model.tracks.replace(view=rows[model.tracks.view]))
+    scene = scene.replace(poses=Poses.of(poses, label), cameras=scene.cameras.replace(params=params))
+    return scene.with_tracks("sift", Tracks.concatenate(tracks))
