@@ -15,7 +15,9 @@ from recon.core import Scene
 from recon.pipelines import Progress
 from recon.plugins.common.results import real_bundle
 
-out, err = (Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True) for stderr in (False, True))
+out, err = (
+    Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True) for stderr in (False, True)
+)
 _MOST_LISTED = 8
 
 

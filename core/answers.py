@@ -21,7 +21,7 @@ class Features(Table):
 
     pixels: Array
     descriptors: Array
-    """Integers, each row of length about 512."""
+    """int8, a multiple of four to a row, from `recon.plugins.common.descriptors.quantized`."""
     scale: Array
     """The keypoint's diameter in pixels."""
     sigma: Array

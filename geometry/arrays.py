@@ -68,6 +68,13 @@ def rank_within(groups: Array, scores: Array) -> Array:
     return ranks
 
 
+def indices_by(labels: Array) -> dict[int, Array]:
+    """Where each label occurs, by rising label."""
+    order = np.argsort(labels, kind="stable")
+    values, starts = np.unique(labels[order], return_index=True)
+    return dict(zip(values.tolist(), np.split(order, starts[1:]), strict=False))
+
+
 def spread(count: int, most: int) -> Array:
     """At most `most` indices, evenly spaced over `range(count)`."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)

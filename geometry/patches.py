@@ -20,7 +20,7 @@ def cut_patches(image: Array, warps: Array) -> Array:
     """Patches of an 8-bit image, with a border for gradients. A warp is a 2x3 matrix from patch steps to pixels."""
     patches = np.empty((len(warps), _WIDE * _WIDE), np.float32)
     _cut(image, warps, patches)
-    return patches
+    return patches.astype(np.float16)
 
 
 def align_patches(image: Array, patches: Array, warps: Array) -> tuple[Array, Array, Array]:
@@ -30,7 +30,7 @@ def align_patches(image: Array, patches: Array, warps: Array) -> tuple[Array, Ar
     """
     warps, quality = warps.copy(), np.zeros((len(warps), 2))
     work = np.empty((9, SIDE * SIDE), np.float32)
-    _align(image, patches, warps, work, np.empty((6, 6)), np.empty((2, 6)), quality)
+    _align(image, patches.astype(np.float32), warps, work, np.empty((6, 6)), np.empty((2, 6)), quality)
     return warps, quality[:, 0], quality[:, 1]
 
 
@@ -97,7 +97,10 @@ def _align(
         warp = warps[k]
         for i in range(SIDE * SIDE):
             at = i + _WIDE + 1 + 2 * (i // SIDE)
-            gx, gy = (patches[k, at + 1] - patches[k, at - 1]) / 2, (patches[k, at + _WIDE] - patches[k, at - _WIDE]) / 2
+            gx, gy = (
+                (patches[k, at + 1] - patches[k, at - 1]) / 2,
+                (patches[k, at + _WIDE] - patches[k, at - _WIDE]) / 2,
+            )
             work[0, i], work[1, i], work[2, i] = gx * _X[i], gx * _Y[i], gx
             work[3, i], work[4, i], work[5, i] = gy * _X[i], gy * _Y[i], gy
             work[6, i], work[7, i] = patches[k, at], 1

@@ -88,9 +88,7 @@ def factor_points(offsets: Array, jacobian: Array, damping: float, factors: Arra
 
 
 @kernel
-def block_pattern(
-    offsets: Array, point: Array, view: Array, by_view: Array, marks: Array, pairs: Array
-) -> int:
+def block_pattern(offsets: Array, point: Array, view: Array, by_view: Array, marks: Array, pairs: Array) -> int:
     """List the pairs of views (a, b >= a) that share a point, as far as `pairs` has room, and count them."""
     count = 0
     for i in by_view:

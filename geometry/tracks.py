@@ -10,6 +10,8 @@ import numpy as np
 from recon.geometry.arrays import Array, Record, offsets_of
 from recon.geometry.jit import kernel
 
+VIRTUAL = ("virtual", "rays")
+"""The sets of tracks that are constraints, not points of the scene, and are never exported."""
 _PER_POINT = ("xyz", "name")
 _PER_OBSERVATION = ("view", "pixels", "weight")
 
@@ -67,6 +69,11 @@ class Tracks(Record):
     def point(self) -> Array:
         """Each observation's track."""
         return np.repeat(np.arange(len(self)), self.lengths)
+
+    @cached_property
+    def virtual(self) -> Array:
+        """Which tracks are not real points."""
+        return np.isin(self.name, VIRTUAL)
 
     def total(self, values: Array) -> Array:
         """For each track, the sum of a value given for each observation."""

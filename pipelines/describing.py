@@ -65,11 +65,15 @@ def _describe(name: str, cls: type[Stage]) -> Description:
     for field in dataclasses.fields(cls):  # type: ignore[arg-type]
         choices = typing.get_args(field.type) if typing.get_origin(field.type) is typing.Literal else ()
         text = texts.get(field.name, "") + (f" One of: {', '.join(map(str, choices))}." if choices else "")
-        options.append(Option(field.name, "" if field.default in (None, dataclasses.MISSING) else str(field.default), text))
+        options.append(
+            Option(field.name, "" if field.default in (None, dataclasses.MISSING) else str(field.default), text)
+        )
     parts = {"Needs": cls.needs, "Gives": cls.gives} if issubclass(cls, Step) else {}
     flow = " ".join(f"{verb} {', '.join(names)}." for verb, names in parts.items() if names)
     # A class's attributes hold its defaults, so this works even where an option is required.
-    return Description(cls.kind, name, " ".join((cls.__doc__ or "").split()), flow, options, object.__new__(cls).missing())
+    return Description(
+        cls.kind, name, " ".join((cls.__doc__ or "").split()), flow, options, object.__new__(cls).missing()
+    )
 
 
 def _field_docstrings(cls: type) -> dict[str, str]:

@@ -14,13 +14,22 @@ import numpy as np
 
 from recon.core import Exporter, InputError, PluginError, ReconError, Scene, Source, Stage, Step
 from recon.core.stages import TOOL_KINDS
-from recon.pipelines.cache import code_version, library_versions
+from recon.pipelines.cache import library_versions
 from recon.pipelines.catalogue import installed
 from recon.pipelines.context import RunContext, Setup
 from recon.pipelines.contracts import faults
 from recon.pipelines.output import OutputFolder
 from recon.pipelines.packing import digest
-from recon.pipelines.planning import DEFAULT_TOOLS, Pipeline, Plan, Spec, build, load_pipeline, plan, starting_from_model
+from recon.pipelines.planning import (
+    DEFAULT_TOOLS,
+    Pipeline,
+    Plan,
+    Spec,
+    build,
+    load_pipeline,
+    plan,
+    starting_from_model,
+)
 from recon.pipelines.progress import Progress
 from recon.pipelines.stored import SCENE_FILE, load, save
 from recon.pipelines.threads import core_count, limit_library_threads
@@ -79,7 +88,9 @@ def export(
     out = Path(out).absolute()
     scene = load(out)
     record = scene.extras["run"]
-    stored = (Spec("depth", tool["name"], tool["options"]) for tool in record["tools"].values() if tool["kind"] == "depth")
+    stored = (
+        Spec("depth", tool["name"], tool["options"]) for tool in record["tools"].values() if tool["kind"] == "depth"
+    )
     tools = {kind: Spec(kind, name) for kind, name in DEFAULT_TOOLS.items()} | {spec.kind: spec for spec in stored}
     planned = build(Pipeline("the export", "", (Spec("export", name), *tools.values())), options or {}, installed())
     with _session(_setup(planned, Path(record["input"]), out), None, progress) as (context, _):

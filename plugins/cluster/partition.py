@@ -18,7 +18,7 @@ def overlapping_groups(count: int, forest: Array, weights: Array, size: int, ove
         edges, own = forest[trees == tree], weights[trees == tree]
         for seed in _cut(edges, own, size - 2 * share) if len(edges) >= size else [np.unique(edges).tolist()]:
             inside = set(seed)
-            cuts = sorted((edge for view in seed for edge in neighbours.around(view) if edge[1] not in inside))
+            cuts = sorted(edge for view in seed for edge in neighbours.around(view) if edge[1] not in inside)
             groups.append(in_turn(seed, [neighbours.spread_from(view, share, inside) for _, view in cuts], size))
     # A seed of one view, beside a hub with many such, brings enough of the hub's side to be tied in.
     small = min(size, 2 * share + 1)

@@ -71,7 +71,9 @@ def _rotation_doubt(bundle: Bundle, component: Array) -> Array:
     """
     problem = Problem(bundle, Adjustment(required_intrinsics(bundle)))
     draws = np.random.default_rng(0).standard_normal((_DRAWS, len(bundle.tracks.view), 2)) * noise(bundle)
-    turns = rotate(transposed(np.nan_to_num(bundle.cam_from_world[:, :, :3])), problem.pose_steps(bundle, draws)[..., :3])
+    turns = rotate(
+        transposed(np.nan_to_num(bundle.cam_from_world[:, :, :3])), problem.pose_steps(bundle, draws)[..., :3]
+    )
     for label in range(component.max() + 1):
         turns[:, component == label] -= np.median(turns[:, component == label], axis=1, keepdims=True)
     return np.degrees(np.sqrt((turns**2).sum(2).mean(0)))

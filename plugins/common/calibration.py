@@ -29,8 +29,9 @@ _ALWAYS = {
     "OPENCV": (FOCAL, ASPECT, K1, K2, D3, D4),
     "OPENCV_FISHEYE": (FOCAL, ASPECT, K1, K2, D3, D4),
 }
-# Sets of intrinsics that are freed together, each with the share of its camera's cost that it must save.
-_OPTIONAL = (((K1,), 0.01), ((CX, CY), 0.01), ((ASPECT,), 0.01), ((K1, K2), 0.02), ((D3, D4), 0.1))
+# Sets of intrinsics, each with the share of its camera's cost that it must save. Those that trade most against the
+# poses come first, so that they are dropped wherever the others explain the errors nearly as well.
+_OPTIONAL = (((D3, D4), 0.1), ((K2,), 0.01), ((CX, CY), 0.015), ((ASPECT,), 0.005), ((K1,), 0.005))
 _MIN_GAIN = 30.0  # in units of the noise's variance
 _MIN_VIEWS = 3  # for anything beyond focal length and k1
 _MIN_ZOOM = 0.006  # the spread of log focal lengths that shows a camera not to be one
@@ -57,7 +58,9 @@ def evidenced_intrinsics(bundle: Bundle, loss: Loss) -> Array:
     possible = free | free_intrinsics(cameras, CX, CY) | (cameras.model == "auto")[:, None]
     possible[views < _MIN_VIEWS, CX:] = free[views < _MIN_VIEWS, CX:]
     possible &= (cameras.doubt > 0)[:, None]
-    judged = [c for c in np.argsort(-views, kind="stable")[:_MOST_JUDGED] if views[c] and (possible[c] & ~free[c]).any()]
+    judged = [
+        c for c in np.argsort(-views, kind="stable")[:_MOST_JUDGED] if views[c] and (possible[c] & ~free[c]).any()
+    ]
     if not judged:
         return free & possible
 
@@ -83,18 +86,18 @@ def evidenced_intrinsics(bundle: Bundle, loss: Loss) -> Array:
 
 
 def _select(free: Array, possible: Array, information: Array, estimate: Array, chance: float) -> Array:
-    """Forward selection on a quadratic model of the cost: free the most useful set, then see what is left to gain."""
+    """Backward elimination on a quadratic model of the cost: a set stays free if the others cannot do its work."""
     pull = information @ estimate
 
     def saving(mask: Array) -> float:
         return float(pull[mask] @ np.linalg.solve(information[np.ix_(mask, mask)], pull[mask]))
 
-    while True:
-        trials = [(free | np.isin(np.arange(8), names), least) for names, least in _OPTIONAL if possible[list(names)].all()]
-        merits = [(saving(mask) - saving(free)) / max(least, chance) for mask, least in trials]
-        if max(merits, default=0) < 1:
-            return free
-        free = trials[int(np.argmax(merits))][0]
+    chosen = possible
+    for names, least in _OPTIONAL:
+        without = chosen & (free | ~np.isin(np.arange(8), names))
+        if saving(chosen) - saving(without) < max(least, chance):
+            chosen = without
+    return chosen
 
 
 def sharing_is_doubtful(bundle: Bundle, loss: Loss = Loss("cauchy", 2.0)) -> Array:

@@ -1,15 +1,20 @@
-"""Nearest neighbours among descriptors: integers of length about 512."""
+"""Nearest neighbours among descriptors: 8-bit integers, scaled to one length."""
 
 import numpy as np
 
 from recon.core import Array
 
-_BAND = 16  # rows whose scores are held at once
+_LENGTH = 360
+
+
+def quantized(descriptors: Array) -> Array:
+    """Unit descriptors as `Features` holds them."""
+    return np.clip(np.rint(descriptors * np.float32(_LENGTH)), -127, 127).astype(np.int8)
 
 
 def distances(products: Array) -> Array:
     """Dot products as the distances between unit descriptors."""
-    return np.sqrt(np.maximum(2 - products * (2 / 512**2), 0))
+    return np.sqrt(np.maximum(2 - products * (2 / _LENGTH**2), 0))
 
 
 def distinct(best: Array, second: Array, ratio: float, max_distance: float) -> Array:
@@ -24,10 +29,13 @@ def mutual_nearest(first: Array, second: Array, ratio: float = 0.8, max_distance
 
     if not len(first) or not len(second):
         return np.empty((0, 2), np.int32)
-    left, right = _packed(first, _BAND), _packed(second, simd.COLUMNS)
+    # The instruction takes one side unsigned. Adding 128 to it adds a constant to each column, so start below that.
+    left = (_padded(first, simd.ROWS).view(np.uint8) ^ 128).view(np.int32)
+    right = _padded(second, simd.COLUMNS)
+    right = np.column_stack([right.view(np.int32), -128 * right.sum(1, dtype=np.int32)])
     blocks = np.ascontiguousarray(right.reshape(-1, simd.COLUMNS, right.shape[1]).swapaxes(1, 2))
     by_row, by_column = np.zeros((2, len(left)), np.int32), np.zeros((3, len(right)), np.int32)
-    simd.two_best(left, blocks, np.empty((_BAND, len(right)), np.int32), by_row, by_column)
+    simd.two_best(left, blocks, np.zeros((simd.ROWS, simd.COLUMNS), np.int32), by_row, by_column)
     best, runner_up, owner = by_column[:, : len(second)]
     rival = np.maximum(runner_up, by_row[1, owner])
     columns = np.flatnonzero((best == by_row[0, owner]) & distinct(best, rival, ratio, max_distance))
@@ -36,8 +44,6 @@ def mutual_nearest(first: Array, second: Array, ratio: float = 0.8, max_distance
     return np.column_stack([owner[columns], columns]).astype(np.int32)
 
 
-def _packed(descriptors: Array, multiple: int) -> Array:
-    """As pairs of int16, with rows of zeros added up to a multiple."""
-    padded = np.zeros((len(descriptors) + -len(descriptors) % multiple, descriptors.shape[1]), np.int16)
-    padded[: len(descriptors)] = descriptors
-    return padded.view(np.int32)
+def _padded(descriptors: Array, multiple: int) -> Array:
+    """With rows of zeros added up to a multiple."""
+    return np.concatenate([descriptors, np.zeros((-len(descriptors) % multiple, descriptors.shape[1]), np.int8)])

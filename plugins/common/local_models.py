@@ -49,7 +49,9 @@ def typical_depth(model: LocalModel) -> float:
 def world_from_local(model: LocalModel, scene: Scene) -> Array | None:
     """The similarity that takes a local model into the component that holds most of it, if any holds two views."""
     component = scene.poses.component[model.view]
-    inside = (component >= 0) & (component == np.bincount(component + 1)[1:].argmax() if component.max() >= 0 else False)
+    inside = (component >= 0) & (
+        component == np.bincount(component + 1)[1:].argmax() if component.max() >= 0 else False
+    )
     if inside.sum() < 2:
         return None
     return align_cameras(model.cam_from_local[inside], scene.poses.cam_from_world[model.view[inside]])

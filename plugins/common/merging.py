@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from recon.core import Array, Edges, LocalModel, Poses, Scene
-from recon.geometry.arrays import weighted_median
+from recon.geometry.arrays import indices_by, weighted_median
 from recon.geometry.averaging import Motions, ScaleRatios, average_motions
 from recon.geometry.graphs import components
 from recon.geometry.poses import centres_of, compose, invert
@@ -100,10 +100,9 @@ def with_averaged_intrinsics(scene: Scene) -> Scene:
     bundle = scene.bundle.split_cameras(scene.cameras.assumed & disagree)
 
     averages, camera = bundle.cameras.params.copy(), bundle.camera[view]
-    order = np.argsort(camera, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(camera[order])) + 1):
-        if bundle.cameras.doubt[camera[rows[0]]] > 0:
-            averages[camera[rows[0]]] = [weighted_median(column, weight[rows]) for column in params[rows].T]
+    for row, own in indices_by(camera).items():
+        if bundle.cameras.doubt[row] > 0:
+            averages[row] = [weighted_median(column, weight[own]) for column in params[own].T]
     cameras = bundle.cameras.replace(params=averages)
     return scene.replace(views=scene.views.replace(camera=bundle.camera), cameras=cameras)
 

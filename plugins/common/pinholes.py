@@ -18,7 +18,7 @@ def centred_pinholes(cameras: Cameras) -> Cameras:
     for row, size in enumerate(cameras.size):
         rays, focal = cameras.rays(row, sides * size), np.sqrt(cameras.params[row, :2].prod())
         reach = np.abs(rays[..., :2] / rays[..., 2:]).min((1, 2)).diagonal() * focal
-        # A multiple of four, so that the quarter-size copies that trainers use have exactly a quarter of the focal length.
+        # A multiple of four, so that trainers' quarter-size copies have exactly a quarter of the focal length.
         size = np.maximum((np.minimum(2 * reach, _MAX_GROWTH * size) + 1e-6) // 4 * 4, 4)
         pinholes.append(Cameras.known(size, [focal, focal, *(size / 2)], "PINHOLE"))
     return Cameras.concatenate(pinholes)

@@ -16,7 +16,9 @@ def ply_bytes(xyz: Array, colours: Array) -> bytes:
     vertices = np.empty(len(xyz), _VERTEX)
     vertices["xyz"], vertices["colour"] = xyz, colours
     lines = ["ply", "format binary_little_endian 1.0", f"element vertex {len(xyz)}"]
-    return "\n".join([*lines, *(f"property {each}" for each in _PROPERTIES), "end_header\n"]).encode() + vertices.tobytes()
+    return (
+        "\n".join([*lines, *(f"property {each}" for each in _PROPERTIES), "end_header\n"]).encode() + vertices.tobytes()
+    )
 
 
 def read_points(path: Path) -> Array:

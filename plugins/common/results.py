@@ -5,13 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from recon.core import Array, Cameras, Context, Scene, View, Views
-from recon.geometry.arrays import offsets_of
+from recon.geometry.arrays import indices_by
 from recon.geometry.bundle import Bundle
 from recon.geometry.orientation import roll, turn_camera, turn_pixels, undo
 from recon.plugins.common.images import read_colour, size_with_area
 
-VIRTUAL = ("virtual", "rays")
-"""The sets of tracks that are constraints, not points of the scene, and are never exported."""
 _COLOUR_PIXELS = 400_000
 
 
@@ -42,18 +40,16 @@ class Model:
         """Each point's colour, from the middle view of its track."""
         tracks = self.bundle.tracks
         middle = tracks.offsets[:-1] + tracks.lengths // 2
-        order = np.argsort(tracks.view[middle], kind="stable")
-        starts = offsets_of(np.bincount(tracks.view[middle]))
-        pixels = np.split(tracks.pixels[middle[order]], starts[1:-1])
-        tasks = [(self.views[view], own) for view, own in enumerate(pixels) if len(own)]
-        colours = np.empty((len(tracks), 3), np.uint8)
-        colours[order] = np.concatenate([colours[:0], *context.map("colouring", _remembered_colours, tasks)])
+        points, colours = indices_by(tracks.view[middle]), np.empty((len(tracks), 3), np.uint8)
+        tasks = ((self.views[view], tracks.pixels[middle[own]]) for view, own in points.items())
+        for own, found in zip(points.values(), context.map("colouring", _remembered_colours, tasks), strict=True):
+            colours[own] = found
         return colours
 
 
 def real_bundle(scene: Scene) -> Bundle:
     """The scene's bundle with only the tracks that are real points."""
-    return scene.bundle.replace(tracks=scene.tracks.select(~np.isin(scene.tracks.name, VIRTUAL)))
+    return scene.bundle.replace(tracks=scene.tracks.select(~scene.tracks.virtual))
 
 
 def models(scene: Scene) -> list[Model]:

@@ -52,7 +52,9 @@ class Hierarchical(Merger):
     def _close_loops(self, scene: Scene, context: Context, members: Array, ratios: ScaleRatios, mask: Array) -> Scene:
         """Verify the candidates in `mask` against the average of some models."""
         candidates = scene.candidates
-        rows = np.flatnonzero(mask & np.where(candidates.inliers < 0, candidates.score > _MIN_LIKENESS, candidates.inliers > 0))
+        rows = np.flatnonzero(
+            mask & np.where(candidates.inliers < 0, candidates.score > _MIN_LIKENESS, candidates.inliers > 0)
+        )
         if not len(rows):
             return scene
         views, poses = average_models(scene, members, ratios)
@@ -80,7 +82,9 @@ class Hierarchical(Merger):
         known = np.isin(pair_keys(candidates.pairs), pair_keys(scene.edges.pairs))
         trusted = scene.replace(candidates=candidates.select(known))
         neighbours = Neighbours.of(trusted)
-        groups = [np.sort(neighbours.padded(star, self.loop_size)) for star in covering_stars(gaps, self.loop_size // 2)]
+        groups = [
+            np.sort(neighbours.padded(star, self.loop_size)) for star in covering_stars(gaps, self.loop_size // 2)
+        ]
         return with_models(scene, infer(trusted, context, groups))
 
 

@@ -69,7 +69,10 @@ def adjust_with_ceres(bundle: Bundle, adjustment: Adjustment) -> Bundle:
 def _models(bundle: Bundle, adjustment: Adjustment) -> Any:
     """The simplest of COLMAP's models that has each camera's free intrinsics."""
     params, free = bundle.cameras.params, adjustment.intrinsics
-    aspect, (k1, k2, d3, d4) = free[:, ASPECT] | (params[:, 0] != params[:, 1]), (free[:, _BY_PARAM] | (params != 0)).T[4:]
+    aspect, (k1, k2, d3, d4) = (
+        free[:, ASPECT] | (params[:, 0] != params[:, 1]),
+        (free[:, _BY_PARAM] | (params != 0)).T[4:],
+    )
     cases = [bundle.cameras.fisheye, d3 | d4 | (aspect & (k1 | k2)), k2, k1, aspect]
     return np.select(cases, ["OPENCV_FISHEYE", "OPENCV", "RADIAL", "SIMPLE_RADIAL", "PINHOLE"], "SIMPLE_PINHOLE")
 
@@ -101,6 +104,9 @@ def _add_priors(problem: Any, model: Any, seen: Bundle, views: Any, adjustment: 
             problem.add_residual_block(prior, None, [camera.params])
     for image, view in enumerate(views.tolist(), 1):
         if priors and 0 < priors.sigma[view, 0] < np.inf:
-            covariance, given = np.diag((priors.sigma[view] * weight) ** 2), pycolmap.Rigid3d(priors.cam_from_world[view])
+            covariance, given = (
+                np.diag((priors.sigma[view] * weight) ** 2),
+                pycolmap.Rigid3d(priors.cam_from_world[view]),
+            )
             cost = pycolmap.cost_functions.AbsolutePosePriorCost(covariance, given)
             problem.add_residual_block(cost, None, [model.image(image).frame.rig_from_world.params])

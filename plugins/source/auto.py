@@ -20,4 +20,8 @@ class Auto(Video, Folder):
         if videos and len(find_images(image_root(path), context.out)) < 2:
             return Video.run(self, scene, context)
         scene = Folder.run(self, scene, context)
-        return scene.noting(f"The images were used, and not {videos[0].name}. Name a video to use it.") if videos else scene
+        return (
+            scene.noting(f"The images were used, and not {videos[0].name}. Name a video to use it.")
+            if videos
+            else scene
+        )

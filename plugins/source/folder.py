@@ -40,7 +40,9 @@ class Masked(Calibration, Source):
             if abs(mask.size[0] * height / (mask.size[1] * width) - 1) > 0.03:
                 raise InputError(f"The mask {files[row]} does not have its image's stored shape, {width} x {height}.")
             keys[row] = hashlib.sha256((view.key + mask.key).encode()).hexdigest()[:32]
-        files = [file or path * clear for file, path, clear in zip(files, views.path.tolist(), transparent, strict=True)]
+        files = [
+            file or path * clear for file, path, clear in zip(files, views.path.tolist(), transparent, strict=True)
+        ]
         return scene.replace(views=views.replace(mask=np.array(files), key=np.array(keys)))
 
 

@@ -74,7 +74,9 @@ def _walk(root: Path, out: Path) -> Iterator[Path]:
             folders.clear()
             continue
         visited.add(here.resolve())
-        folders[:] = sorted(f for f in folders if not (_NOT_VIEWS.fullmatch(f) or (is_output and _EXPORTS.fullmatch(f))))
+        folders[:] = sorted(
+            f for f in folders if not (_NOT_VIEWS.fullmatch(f) or (is_output and _EXPORTS.fullmatch(f)))
+        )
         yield from (here / name for name in files if not name.startswith("."))
 
 

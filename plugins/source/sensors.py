@@ -100,7 +100,9 @@ class Calibration:
         if self.trust_poses != "ignore":
             given, doubt = views.known_pose.copy(), views.pose_doubt.copy()
             given[rows] = poses
-            doubt[rows] = np.multiply([np.radians(self.rotation_doubt), self.position_doubt], self.trust_poses == "prior")
+            doubt[rows] = np.multiply(
+                [np.radians(self.rotation_doubt), self.position_doubt], self.trust_poses == "prior"
+            )
             scene = scene.replace(views=scene.views.replace(known_pose=given, pose_doubt=doubt))
         return scene
 
@@ -138,7 +140,9 @@ def matched_by_name(views: Views, model: Scene, path: Path | None) -> tuple[Arra
 
 def with_cameras(scene: Scene, rows: Array, cameras: Cameras) -> Scene:
     """With a camera given for each of some views. Those given equal cameras share one."""
-    _, first, shared = np.unique(np.hstack([cameras.size, cameras.params]), axis=0, return_index=True, return_inverse=True)
+    _, first, shared = np.unique(
+        np.hstack([cameras.size, cameras.params]), axis=0, return_index=True, return_inverse=True
+    )
     camera = scene.views.camera.copy()
     camera[rows] = len(scene.cameras) + shared
     used, camera = np.unique(camera, return_inverse=True)
@@ -159,4 +163,6 @@ def _turns(photos: list[Photo]) -> list[int]:
     if not edited:
         return [1] * len(photos)
     usual = Counter(upright).most_common(1)[0][0]
-    return [p.orientation if size == usual else chain(p.orientation, 8) for p, size in zip(photos, upright, strict=True)]
+    return [
+        p.orientation if size == usual else chain(p.orientation, 8) for p, size in zip(photos, upright, strict=True)
+    ]

@@ -36,7 +36,9 @@ class Geosift(Tracker):
         edges, world = scene.edges.select(edge_rows(scene)), world_model(scene)
         inliers, effort = match_history(scene, edges.pairs)
         chosen = np.flatnonzero((inliers > 0) | (best_ranks(edges.pairs, edges.weight) < self.neighbours).any(1))
-        view_effort = np.zeros(len(scene.views), int)
+        # A camera with one photo is calibrated by that photo's points alone, so it gets more and finer ones.
+        alone = (np.bincount(scene.views.camera) == 1) & (scene.cameras.doubt > 0)
+        view_effort = alone[scene.views.camera].astype(int)
         np.maximum.at(view_effort, edges.pairs, effort[:, None])
 
         def task(row: int) -> tuple[object, ...]:

@@ -173,5 +173,7 @@ class Mapper:
         keypoints, observed = self.keypoints, np.flatnonzero(self.point >= 0)
         observed = observed[np.unique(self.point[observed] << 20 | keypoints.view[observed], return_index=True)[1]]
         point = self.point[observed]
-        tracks = Tracks.from_labels(point, keypoints.view[observed], keypoints.pixels[observed], keypoints.weight[observed])
+        tracks = Tracks.from_labels(
+            point, keypoints.view[observed], keypoints.pixels[observed], keypoints.weight[observed]
+        )
         return Bundle(self.poses, self.camera, self.cameras, tracks.replace(xyz=self.xyz[np.unique(point)])), observed

@@ -59,7 +59,10 @@ def _verdict(scene: Scene, found: Assessment, left_out: int, flagged: int) -> di
         "it has no points to check the poses by": not len(scene.tracks),
     }
     if not any(faults.values()):
-        return {"verdict": "sound", "summary": f"The model can be trusted: all {count} images are placed and well held."}
+        return {
+            "verdict": "sound",
+            "summary": f"The model can be trusted: all {count} images are placed and well held.",
+        }
     causes = "; ".join(text for text, present in faults.items() if present)
     if sum(not found.flags[view] for view in models[0]) < count / 2:
         return {"verdict": "unsound", "summary": f"Do not trust this as a model of the whole scene: {causes}."}

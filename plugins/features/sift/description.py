@@ -6,6 +6,7 @@ import numpy as np
 
 from recon.core import Array
 from recon.geometry.jit import kernel
+from recon.plugins.common.descriptors import quantized
 
 _SPACING = 0.75  # between samples, in units of the keypoint's sigma
 _SIDE = 20  # gradient samples across a descriptor: four cells of four, and half a cell on either side
@@ -35,8 +36,8 @@ def describe(levels: Array, keypoints: Array) -> tuple[Array, Array]:
     channels, pooled = np.empty((8, _SIDE * _STRIDE), np.float32), np.empty((8, _STRIDE), np.float32)
     _pool(levels, keypoints[source], angles[np.isfinite(angles)], patch, channels, pooled, histograms)
     np.minimum(histograms, 0.2 * np.sqrt(np.einsum("ij,ij->i", histograms, histograms))[:, None], out=histograms)
-    histograms *= 512**2 / (histograms.sum(1, keepdims=True) + 1e-20)
-    return source, np.minimum(np.sqrt(histograms) + 0.5, 255).astype(np.uint8)
+    histograms /= histograms.sum(1, keepdims=True) + 1e-20
+    return source, quantized(np.sqrt(histograms))
 
 
 @kernel
@@ -111,9 +112,10 @@ def _pool(
                 for column in range(_SIDE):
                     total = zero
                     for row in range(8):
-                        total += _POOLING[cell_row, 4 * cell_row + row] * channels[
-                            channel, np.uint32((4 * cell_row + row) * _STRIDE + column)
-                        ]
+                        total += (
+                            _POOLING[cell_row, 4 * cell_row + row]
+                            * channels[channel, np.uint32((4 * cell_row + row) * _STRIDE + column)]
+                        )
                     pooled[channel, column] = total
                 for cell in range(4):
                     total = zero

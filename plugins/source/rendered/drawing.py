@@ -112,7 +112,9 @@ def _texture(u: float, v: float, seed: int, period: float, footprint: float) -> 
         a, b = a * a * (3 - 2 * a), b * b * (3 - 2 * b)
         value = 0.0
         for corner in range(4):
-            mixed = ((i + corner % 2) * 73856093 ^ (j + corner // 2) * 19349663 ^ (4 * seed + octave) * 83492791) & 0x7FFFFFFF
+            mixed = (
+                (i + corner % 2) * 73856093 ^ (j + corner // 2) * 19349663 ^ (4 * seed + octave) * 83492791
+            ) & 0x7FFFFFFF
             mixed = (mixed ^ mixed >> 15) * 739982445 & 0x7FFFFFFF
             mixed = (mixed ^ mixed >> 12) * 695872825 & 0x7FFFFFFF
             value += (mixed / 2**30 - 1) * (a if corner % 2 else 1 - a) * (b if corner // 2 else 1 - b)

@@ -65,7 +65,9 @@ def furnish(radius: float, blank_from: float, repeat: float, twins: Array, rng: 
         if rng.random() < repeat:
             quads = quads.replace(seed=0 * quads.seed, period=quads.period + _PANEL / 3)
         behind_start = 2 * math.pi - angle < DISTANCE / radius
-        parts.append(quads.replace(contrast=quads.contrast * ((-DISTANCE / radius if behind_start else angle) < blank_from)))
+        parts.append(
+            quads.replace(contrast=quads.contrast * ((-DISTANCE / radius if behind_start else angle) < blank_from))
+        )
     box = _box(np.array([radius - 1.3, -0.8, 0.7]), np.array([0.6, 1.6, 1.8]))
     return Quads.concatenate(parts + [_placed(box, angle, np.random.default_rng(0)) for angle in twins])
 
