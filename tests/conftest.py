@@ -1,0 +1,39 @@
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+from support import render
+
+from recon import pipelines
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def room(tmp_path_factory):
+    """A rendered scene of ten views, with images/, depth/ and truth/. Tests must not change it."""
+    return render(tmp_path_factory.mktemp("room"), views=10, width=480)
+
+
+@pytest.fixture(scope="session")
+def finished(room, tmp_path_factory):
+    """The output folder of gluemap-fast on the room. Tests must not change it."""
+    out = tmp_path_factory.mktemp("finished")
+    pipelines.run("gluemap-fast", room, out)
+    return out
+
+
+@pytest.fixture
+def photos(room, tmp_path):
+    """A copy of the room's images."""
+    return shutil.copytree(room / "images", tmp_path / "photos")
+
+
+@pytest.fixture(scope="session")
+def scenes():
+    if "RECON_SCENES" not in os.environ:
+        pytest.skip("RECON_SCENES does not name the folder of real scenes")
+    return Path(os.environ["RECON_SCENES"])

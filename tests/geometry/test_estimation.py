@@ -1,0 +1,99 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.optimize import least_squares
+from support import random_poses, rotation_errors, shaken, synthetic_bundle
+
+from recon.core import Cameras
+from recon.geometry import solver
+from recon.geometry.adjustment import Adjustment, adjust, free_intrinsics
+from recon.geometry.averaging import Motions, ScaleRatios, average_motions
+from recon.geometry.graphs import best_path_products, components, spanning_tree
+from recon.geometry.metrics import trajectory_error
+from recon.geometry.poses import compose, invert
+from recon.geometry.tracks import join_matches
+from recon.plugins.common.descriptors import mutual_nearest, quantized
+from recon.plugins.refine.ceres import adjust_with_ceres
+
+seeds = st.integers(0, 2**32)
+
+
+@given(seeds)
+def test_triangulation_finds_the_points_and_drops_a_wrong_ray(seed):
+    truth = synthetic_bundle(seed, points=20)
+    pixels = truth.tracks.pixels.copy()
+    pixels[3] += 60
+    found = truth.replace(tracks=truth.tracks.replace(pixels=pixels)).triangulated(2.0).tracks
+    assert np.allclose(found.xyz, truth.tracks.xyz)
+    assert len(found.view) == len(pixels) - 1
+
+
+@given(seeds, st.sampled_from(["squared", "huber", "cauchy"]))
+def test_the_solver_agrees_with_scipy(seed, loss):
+    x = np.linspace(0, 2, 40)
+    y = 2 * np.exp(-0.7 * x) + np.random.default_rng(seed).standard_t(3, 40) * 0.05
+
+    def residuals(p):
+        return p[0] * np.exp(p[1] * x) - y
+
+    def terms(p):
+        jacobian = np.stack([np.exp(p[1] * x), p[0] * x * np.exp(p[1] * x)], axis=1)[:, None]
+        return [solver.Term(residuals(p)[:, None], jacobian, np.tile([0, 1], (40, 1)), loss=solver.Loss(loss, 0.1))]
+
+    found = solver.minimize_terms(np.array([1.5, -0.5]), terms, lambda p, step: p + step[:2], 2, 200, 1e-14)
+    expected = least_squares(residuals, [1.5, -0.5], loss={"squared": "linear"}.get(loss, loss), f_scale=0.1)
+    assert np.allclose(found, expected.x, atol=1e-3)
+
+
+@pytest.mark.parametrize("solve", [adjust, adjust_with_ceres])
+@pytest.mark.parametrize("model", ["OPENCV", "OPENCV_FISHEYE"])
+def test_adjustment_recovers_poses_and_every_intrinsic(solve, model):
+    truth = synthetic_bundle(1, 12, 400, (500, 502, 324, 237, -0.1, 0.02, 0.001, -0.001), model)
+    truth = truth.replace(tracks=truth.tracks.replace(weight=1000 * truth.tracks.weight))
+    start = shaken(truth, 2).replace(cameras=Cameras.known((640, 480), (520, 520, 320, 240), model, 0.5))
+    found = solve(start, Adjustment(free_intrinsics(start.cameras, *range(8)), iterations=100, tolerance=1e-10))
+    assert np.allclose(found.cameras.params, truth.cameras.params, atol=0.02)
+    assert rotation_errors(found.cam_from_world, truth.cam_from_world).max() < 0.005
+
+
+@given(seeds)
+def test_averaging_joins_models_of_any_scale_despite_a_wrong_edge(seed):
+    rng = np.random.default_rng(seed)
+    truth, scales = random_poses(rng, 9), np.array([1, *rng.uniform(0.2, 5, 2)])
+    model, pairs = np.repeat(np.arange(3), 10), np.column_stack(np.triu_indices(5, 1))
+    pairs = np.concatenate([pairs, pairs + 2, pairs + 4])
+    measured = compose(truth[pairs[:, 1]], invert(truth[pairs[:, 0]]))
+    measured[:, :, 3] *= scales[model, None]
+    measured[15], weight = random_poses(rng, 1)[0], np.where(np.arange(30) == 15, 0.9, 1)
+    ratios = ScaleRatios(np.array([[0, 1], [1, 2]]), np.diff(np.log(scales)) + 0.01, np.full(2, 0.1))
+    found = average_motions(9, Motions(pairs, measured, weight, model), ratios, 3 * scales)
+    assert rotation_errors(found, truth).max() < 0.2
+    assert trajectory_error(found, truth) < 0.02
+
+
+@given(seeds)
+def test_joined_tracks_never_hold_a_view_twice(seed):
+    rng = np.random.default_rng(seed)
+    view, matches = rng.integers(0, 6, 60), rng.integers(0, 60, (80, 2))
+    label = join_matches(matches, view)
+    assert len(np.unique(np.column_stack([label, view]), axis=0)) == 60
+    assert (label[matches[0, 0]] == label[matches[0, 1]]) == (len(set(view[matches[0]])) == len(set(matches[0])))
+
+
+def test_graph_routines():
+    pairs = np.array([[0, 1], [1, 2], [0, 2], [3, 4]])
+    assert components(6, pairs).tolist() == [0, 0, 0, 1, 1, 2]
+    assert spanning_tree(6, pairs, np.array([3, 1, 2, 0.5])).tolist() == [0, 2, 3]
+    assert best_path_products(np.array([[0, 0.5, 0.1], [0.5, 0, 0.8], [0.1, 0.8, 0]]))[0, 2] == pytest.approx(0.4)
+
+
+@given(seeds, st.integers(2, 150), st.integers(2, 150))
+def test_the_fused_matcher_agrees_with_plain_numpy(seed, rows, columns):
+    rng = np.random.default_rng(seed)
+    pool = rng.normal(size=(150, 128))
+    sides = (pool[rng.permutation(150)[:count]] + 0.3 * rng.normal(size=(count, 128)) for count in (rows, columns))
+    first, second = (quantized(side / np.linalg.norm(side, axis=1, keepdims=True)) for side in sides)
+    products = first.astype(int) @ second.T.astype(int)
+    expected = {(i, j) for i, j in enumerate(products.argmax(1)) if products[i, j] > 0.8 * 360**2}
+    assert set(map(tuple, mutual_nearest(first, second).tolist())) == expected

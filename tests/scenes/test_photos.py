@@ -1,0 +1,48 @@
+"""Real scenes, from the folder that RECON_SCENES names."""
+
+import shutil
+
+import numpy as np
+import pytest
+from support import report
+
+from recon import pipelines
+from recon.geometry.geodesy import to_east_north_up
+from recon.geometry.poses import centres_of
+
+
+@pytest.mark.parametrize(
+    ("name", "figure", "least"),
+    [("fountain", "auc@1", 90), ("castle", "auc@1", 87), ("kitchen", "auc@5", 95), ("reichstag", "auc@5", 68)],
+)
+def test_accuracy(scenes, tmp_path, name, figure, least):
+    pipelines.run("gluemap-fast", scenes / name, tmp_path)
+    figures = pipelines.evaluate(tmp_path, scenes / name / "truth")
+    assert figures["registered"] == figures["images"]
+    assert figures[figure] >= least
+
+
+def test_small_local_graphs_cost_little(scenes, tmp_path):
+    pipelines.run("gluemap-fast", scenes / "castle", tmp_path, options={"cluster.mst.local_size": 8})
+    assert pipelines.evaluate(tmp_path, scenes / "castle/truth")["auc@5"] > 96.5
+
+
+def test_drone_photos_lie_at_their_gps_positions(scenes, tmp_path):
+    scene = pipelines.run("gluemap-fast", scenes / "beach", tmp_path)
+    origin = np.array(list(report(tmp_path)["models"][0]["origin"].values()))
+    misses = centres_of(scene.poses.cam_from_world) - to_east_north_up(scene.views.gps, origin)
+    assert np.sqrt((misses**2).sum(1).mean()) < 2
+
+
+def test_two_scenes_in_one_folder(scenes, tmp_path):
+    for name in ("castle", "fountain"):
+        shutil.copytree(scenes / name / "images", tmp_path / name)
+    pipelines.run("gluemap-fast", tmp_path)
+    for index, name in enumerate(("castle", "fountain")):
+        assert pipelines.evaluate(tmp_path / f"recon/sparse/{index}", scenes / name / "truth")["auc@5"] > 96
+
+
+def test_a_turning_camera_is_not_passed_off_as_sound(scenes, tmp_path):
+    pipelines.run("gluemap-fast", scenes / "turning", tmp_path)
+    assert report(tmp_path)["verdict"] == "unsound"
+    assert "only turns" in report(tmp_path)["summary"]
