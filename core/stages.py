@@ -14,6 +14,8 @@ from recon.geometry.arrays import Array
 if TYPE_CHECKING:
     from recon.core.context import Context
 
+Parts = tuple[Part, ...]
+
 
 class Stage:
     """A step or a tool."""
@@ -38,8 +40,8 @@ class Stage:
 class Step(Stage, ABC):
     """Takes a Scene and returns a Scene."""
 
-    needs: ClassVar[tuple[Part, ...]] = ()
-    gives: ClassVar[tuple[Part, ...]] = ()
+    needs: ClassVar[Parts] = ()
+    gives: ClassVar[Parts] = ()
     files: ClassVar[tuple[str, ...]] = ()
     """Files that it always writes. A run that would have to write over someone else's is refused at the start."""
 
@@ -51,55 +53,70 @@ class Step(Stage, ABC):
 class Source(Step):
     """Lists the views at `context.input`, with their cameras."""
 
-    kind, gives = "source", ("views",)
+    kind = "source"
+    gives: ClassVar[Parts] = ("views",)
 
 
 class Retriever(Step):
     """Proposes each view's neighbours."""
 
-    kind, needs, gives = "retrieve", ("views",), ("candidates",)
+    kind = "retrieve"
+    needs: ClassVar[Parts] = ("views",)
+    gives: ClassVar[Parts] = ("candidates",)
 
 
 class Clusterer(Step):
     """Splits the views into groups, has each reconstructed, and verifies the results."""
 
-    kind, needs, gives = "cluster", ("candidates",), ("locals", "edges")
+    kind = "cluster"
+    needs: ClassVar[Parts] = ("candidates",)
+    gives: ClassVar[Parts] = ("locals", "edges")
 
 
 class Merger(Step):
     """Brings local models into one frame."""
 
-    kind, needs, gives = "merge", ("locals", "edges"), ("poses",)
+    kind = "merge"
+    needs: ClassVar[Parts] = ("locals", "edges")
+    gives: ClassVar[Parts] = ("poses",)
 
 
 class Mapper(Step):
     """Goes straight from candidates to a model."""
 
-    kind, needs, gives = "map", ("candidates",), ("poses", "tracks", "edges")
+    kind = "map"
+    needs: ClassVar[Parts] = ("candidates",)
+    gives: ClassVar[Parts] = ("poses", "tracks", "edges")
 
 
 class Linker(Step):
     """Finds more edges or views, given poses."""
 
-    kind, needs, gives = "link", ("poses",), ("edges",)
+    kind = "link"
+    needs: ClassVar[Parts] = ("poses",)
+    gives: ClassVar[Parts] = ("edges",)
 
 
 class Tracker(Step):
     """Adds a named, triangulated set of tracks."""
 
-    kind, needs, gives = "tracks", ("poses", "edges"), ("tracks",)
+    kind = "tracks"
+    needs: ClassVar[Parts] = ("poses", "edges")
+    gives: ClassVar[Parts] = ("tracks",)
 
 
 class Refiner(Step):
     """Improves poses, cameras or points."""
 
-    kind, needs = "refine", ("poses", "tracks")
+    kind = "refine"
+    needs: ClassVar[Parts] = ("poses", "tracks")
 
 
 class Exporter(Step):
     """Writes files."""
 
-    kind, needs = "export", ("poses",)
+    kind = "export"
+    needs: ClassVar[Parts] = ("poses",)
 
     @abstractmethod
     def write(self, scene: Scene, context: Context, folder: Path) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from recon.geometry.arrays import Array, rank_within
+from recon.geometry.arrays import Array, indices_by, rank_within
 
 
 def adjacency(count: int, pairs: Array, weights: Array | None = None) -> Any:
@@ -54,6 +54,15 @@ def diameter(count: int, pairs: Array) -> int:
     """The most edges on a shortest path between two connected nodes."""
     hops = scipy.sparse.csgraph.shortest_path(adjacency(count, pairs), unweighted=True)
     return int(hops[np.isfinite(hops)].max())
+
+
+def path_lengths(count: int, pairs: Array, lengths: Array, ends: Array) -> Array:
+    """The length of the shortest path between each pair of `ends`."""
+    distinct = best_of_each_pair(pairs, -lengths)
+    graph, found = adjacency(count, pairs[distinct], lengths[distinct] + 1e-12), np.empty(len(ends))
+    for start, own in indices_by(ends[:, 0]).items():
+        found[own] = scipy.sparse.csgraph.dijkstra(graph, indices=start)[ends[own, 1]]
+    return found
 
 
 def best_ranks(ends: Array, scores: Array) -> Array:

@@ -1,6 +1,7 @@
 """Aligning small image patches under an affine warp, by inverse-compositional Lucas-Kanade."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -61,7 +62,7 @@ def _cut(image: Array, warps: Array, patches: Array) -> None:
 
 
 @kernel
-def _dot(work: Array, first: int, second: int) -> float:
+def _dot(work: Array, first: int, second: int) -> np.float32:
     total = np.float32(0)
     for i in range(SIDE * SIDE):
         total += _WINDOW[i] * work[first, i] * work[second, i]
@@ -69,7 +70,7 @@ def _dot(work: Array, first: int, second: int) -> float:
 
 
 @kernel
-def _subtract(work: Array, row: int, other: int, share: float) -> None:
+def _subtract(work: Array, row: int, other: int, share: Any) -> None:
     for i in range(SIDE * SIDE):
         work[row, i] -= np.float32(share) * work[other, i]
 

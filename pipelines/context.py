@@ -48,7 +48,8 @@ class RunContext(Context):
     def key_of(self, stage: Stage) -> str:
         """A digest of a stage's code and options, and of those of its delegates that are installed."""
         delegates = [self.stage(stage.kind, name) for name in stage.delegates]
-        return digest([code_version(type(stage)), stage, [self.key_of(d) for d in delegates if not d.missing()]])
+        cls: Any = type(stage)
+        return digest([code_version(cls), stage, [self.key_of(d) for d in delegates if not d.missing()]])
 
     def tool(self, kind: str) -> Any:
         return self.setup.tools[kind]

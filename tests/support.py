@@ -12,7 +12,15 @@ from recon import pipelines
 from recon.core import Cameras, Tracks
 from recon.geometry.bundle import Bundle
 from recon.geometry.metrics import auc, pair_errors
-from recon.geometry.poses import align_cameras, exp_rotation, move_cameras, pose_at, rotation_angle, transform
+from recon.geometry.poses import (
+    align_cameras,
+    centres_of,
+    exp_rotation,
+    move_cameras,
+    pose_at,
+    rotation_angle,
+    transform,
+)
 from recon.pipelines.testing import render, true_poses
 
 __all__ = ["render", "true_poses"]
@@ -38,6 +46,14 @@ def score(scene, folder, degrees=5):
 def rotation_errors(estimate, truth):
     """Degrees for each view, after alignment."""
     return rotation_angle(move_cameras(align_cameras(estimate, truth), estimate)[:, :, :3], truth[:, :, :3])
+
+
+def worst_step(scene, folder):
+    """Round a loop, the largest error in metres of the step from one view to the next."""
+    truth = true_poses(scene.views, folder)
+    aligned = move_cameras(align_cameras(scene.poses.cam_from_world, truth), scene.poses.cam_from_world)
+    errors = centres_of(aligned) - centres_of(truth)
+    return np.linalg.norm(errors - np.roll(errors, 1, axis=0), axis=1).max()
 
 
 def assert_same_model(first, second):

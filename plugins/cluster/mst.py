@@ -77,12 +77,15 @@ class Mst(Clusterer):
         part = np.where(part < 0, count + np.arange(count), part)[candidates.pairs]
         across = np.flatnonzero((part[:, 0] != part[:, 1]) & (candidates.inliers > 0))
         bridges = across[spanning_tree(2 * count, part[across], candidates.inliers[across])]
-        neighbours, size = Neighbours.of(scene), self.local_size
+        neighbours, size = (
+            Neighbours.of(scene.replace(candidates=candidates.select(candidates.inliers > 0))),
+            self.local_size,
+        )
         cores = overlapping_groups(count, candidates.pairs[bridges], candidates.inliers[bridges], max(4, size // 2), 2)
         groups = [np.sort(neighbours.padded(core.tolist(), min(size, len(core) + 2 * self.overlap))) for core in cores]
         if effort:
             ends = np.isin(candidates.pairs, candidates.pairs[bridges])
-            near = (ends & (best_ranks(candidates.pairs, strength(candidates)) < 4)).any(1)
+            near = np.any(ends & (best_ranks(candidates.pairs, strength(candidates)) < 4), axis=1)
             scene = matched(scene, context, near, effort)
         else:
             groups = [group for group in groups if not any(np.array_equal(group, other) for other in tried)]

@@ -16,6 +16,7 @@ Solver = Callable[[Bundle, Adjustment], Bundle]
 
 MIN_OBSERVATIONS = 8
 _MIN_PARALLAX = 0.3  # degrees
+_MIN_ZOOM_GAIN = 0.15  # blur and a rolling shutter make separate cameras gain less than this
 
 
 def refined(scene: Scene, solve: Solver, iterations: int) -> Scene:
@@ -30,7 +31,7 @@ def refined(scene: Scene, solve: Solver, iterations: int) -> Scene:
         return solve(bundle, Adjustment(free, loss, iterations, tolerance, priors=priors))
 
     bundle = adjusted(bundle, required_intrinsics(bundle), 4, 1e-2)
-    if (doubtful := sharing_is_doubtful(bundle, Loss("cauchy", 3 * noise(bundle)))).any():
+    if (doubtful := sharing_is_doubtful(bundle, Loss("cauchy", 3 * noise(bundle)), _MIN_ZOOM_GAIN)).any():
         bundle = bundle.split_cameras(doubtful)
     bundle = without_outliers(adjusted(bundle, required_intrinsics(bundle), 3, 1e-2), 12)
     if len(bundle.tracks):

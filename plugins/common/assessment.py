@@ -16,8 +16,8 @@ from recon.plugins.common.results import real_bundle
 _FEW_POINTS = 30
 _MAX_DOUBT = 0.25  # degrees. The true error is often several times the standard deviation.
 _MAX_ERROR = 0.002  # of the image diagonal
-_MIN_PARALLAX = 2.5  # degrees
-_MIN_TRAVEL = 0.1  # of the distance to the points
+_MIN_PARALLAX = 3.5  # degrees
+_MIN_TRAVEL = 0.15  # of the distance to the points
 _DRAWS = 8
 
 

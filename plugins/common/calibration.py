@@ -14,6 +14,7 @@ from recon.geometry.adjustment import (
     K2,
     Adjustment,
     Problem,
+    adjust,
     free_intrinsics,
     intrinsics_vector,
 )
@@ -100,22 +101,27 @@ def _select(free: Array, possible: Array, information: Array, estimate: Array, c
     return chosen
 
 
-def sharing_is_doubtful(bundle: Bundle, loss: Loss = Loss("cauchy", 2.0)) -> Array:
-    """Which cameras, only assumed to be shared, fit their views much better with a focal length for each."""
+def sharing_is_doubtful(bundle: Bundle, loss: Loss, min_gain: float) -> Array:
+    """Which cameras, only assumed to be shared, save over `min_gain` of their cost with a focal length a view."""
     doubtful = bundle.cameras.assumed & (np.bincount(bundle.camera, bundle.support > 0, len(bundle.cameras)) > 1)
     if not doubtful.any():
         return doubtful
-    separate = bundle.split_cameras(doubtful)
-    problem = Problem(separate, Adjustment(free_intrinsics(separate.cameras, FOCAL), loss))
-    stepped = problem.linearize(separate)(1e-6)
+    separate, seen = bundle.split_cameras(doubtful), bundle.support > 0
+    views, observations = (np.bincount(bundle.camera, w, len(doubtful)) for w in (seen, bundle.support))
+
+    def differ(trial: Bundle) -> Array:
+        # Slightly different focal lengths can also stand in for a principal point or a distortion not yet freed.
+        zoom = np.log(trial.cameras.focal / separate.cameras.focal)[separate.camera] * seen
+        mean, square = (np.bincount(bundle.camera, zoom**n, len(doubtful)) / np.maximum(views, 1) for n in (1, 2))
+        return doubtful & (square - mean**2 > _MIN_ZOOM**2)
+
+    adjustment = Adjustment(free_intrinsics(separate.cameras, FOCAL), loss, 10, 1e-2)
+    if not differ(Problem(separate, adjustment).linearize(separate)(1e-6)).any():
+        return np.zeros_like(doubtful)
+    adjusted = adjust(separate, adjustment)
     before, after = (
         np.bincount(bundle.camera[b.tracks.view], loss.cost((b.errors * b.tracks.weight) ** 2), len(doubtful))
-        for b in (bundle, stepped)
+        for b in (bundle, adjusted)
     )
     # Were the camera shared, each new unknown would gain what one residual costs.
-    views, observations = (np.bincount(bundle.camera, w, len(doubtful)) for w in (bundle.support > 0, bundle.support))
-    gains = before - after > before * (0.08 + 4 * views / np.maximum(observations, 1))
-    # Slightly different focal lengths can also stand in for a principal point or a distortion not yet freed.
-    zoom = np.log(stepped.cameras.focal / separate.cameras.focal)[separate.camera]
-    mean, square = (np.bincount(bundle.camera, zoom**n, len(doubtful)) / np.maximum(views, 1) for n in (1, 2))
-    return doubtful & gains & (square - mean**2 > _MIN_ZOOM**2)
+    return differ(adjusted) & (before - after > before * (min_gain + 4 * views / np.maximum(observations, 1)))

@@ -30,7 +30,7 @@ def open_image(path: str | Path) -> Image.Image:
 def orientation_of(image: Image.Image) -> int:
     """The EXIF code that shows the stored pixels upright."""
     code = image.getexif().get(ExifTags.Base.Orientation)
-    return int(code) if code in range(1, 9) else 1
+    return code if isinstance(code, int) and 1 <= code <= 8 else 1
 
 
 def turn_on_decoding(image: Image.Image) -> int:

@@ -48,7 +48,7 @@ def _weak_spots(count: int, candidates: Candidates, tries: int) -> Array:
     """The best candidates of views with under two strong links, and between parts that no strong link joins."""
     pairs, strong, order = candidates.pairs, candidates.inliers >= STRONG, strength(candidates)
     lonely = np.bincount(pairs[strong].ravel(), minlength=count) < 2
-    chosen = (lonely[pairs] & (best_ranks(pairs, order) < tries)).any(1)
+    chosen = np.any(lonely[pairs] & (best_ranks(pairs, order) < tries), axis=1)
     parts = components(count, pairs[strong])[pairs]
     across = np.flatnonzero(parts[:, 0] != parts[:, 1])
     chosen[across] |= (best_ranks(parts[across], order[across]) < tries).any(1)

@@ -11,6 +11,7 @@ from recon.geometry.poses import invert
 from recon.plugins.common.colmap_writing import write_model
 from recon.plugins.common.ply import ply_bytes
 from recon.plugins.common.results import Model, models
+from recon.plugins.export.names import write_names
 from recon.plugins.export.undistorted import write_undistorted
 
 
@@ -56,6 +57,5 @@ class Nerfstudio(Exporter):
 def _write_images(scene: Scene, context: Context, folder: Path, shrink: int = 0) -> tuple[Model, Array]:
     original = models(scene)[0]
     model, colours = write_undistorted(original, context, folder, shrink)
-    names = dict(zip(model.views.name.tolist(), original.views.name.tolist(), strict=True))
-    folder.with_name(f"{folder.name}-names.json").write_text(json.dumps(names, indent=1))
+    write_names(folder, model.views.name.tolist(), original.views.name.tolist())
     return model, colours

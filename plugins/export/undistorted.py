@@ -1,8 +1,6 @@
 """A model as trainers want it: upright images through centred pinholes, under flat ASCII names."""
 
-import re
-import unicodedata
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -12,6 +10,7 @@ from recon.geometry.orientation import turn_image
 from recon.plugins.common.images import encode_jpeg, read_colour, read_mask, resize
 from recon.plugins.common.pinholes import centred_pinholes, warp_map
 from recon.plugins.common.results import Model
+from recon.plugins.export.names import safe_stems
 
 
 def write_undistorted(model: Model, context: Context, folder: Path, shrink: int = 0) -> tuple[Model, Array]:
@@ -24,7 +23,7 @@ def write_undistorted(model: Model, context: Context, folder: Path, shrink: int 
     pixels = pinholes.project(camera, upright.cameras.rays(camera, tracks.pixels))
     inside = pinholes.contains(camera, pixels)
     colours = model.colours(context)[tracks.total(inside) >= 2]
-    names, masked = safe_names(views.name), bool((views.mask != "").any())
+    names, masked = [f"{stem}.jpg" for stem in safe_stems(views.name.tolist())], bool((views.mask != "").any())
     tasks = (
         (views[i], int(views.upright[i]), upright.cameras.select([row]), folder, names[i], masked, shrink)
         for i, row in enumerate(upright.camera)
@@ -32,19 +31,6 @@ def write_undistorted(model: Model, context: Context, folder: Path, shrink: int 
     context.map("undistorting", _write_view, tasks)
     bundle = upright.replace(cameras=pinholes, tracks=tracks.replace(pixels=pixels).observed(inside))
     return Model(views.replace(name=np.array(names)), bundle), colours
-
-
-def safe_names(names: Array) -> list[str]:
-    """Names without folders, spaces, accents or further dots, distinct even where letter case is ignored."""
-    taken: dict[str, str] = {}
-    for name in names.tolist():
-        plain = unicodedata.normalize("NFKD", str(PurePosixPath(name).with_suffix(""))).encode("ascii", "ignore")
-        stem = unique = re.sub(r"[^A-Za-z0-9-]+", "_", plain.decode()).strip("_-")[-100:] or "image"
-        count = len(taken)
-        while unique.lower() in taken:
-            unique, count = f"{stem}_{count}", count + 1
-        taken[unique.lower()] = f"{unique}.jpg"
-    return list(taken.values())
 
 
 def _write_view(

@@ -7,15 +7,18 @@ import numpy as np
 from annotated_types import Ge
 
 from recon.core import Array, Context, Edges, Merger, Poses, Scene
+from recon.geometry.arrays import norm
 from recon.geometry.averaging import ScaleRatios
-from recon.geometry.graphs import best_ranks, components, pair_keys, spanning_tree
+from recon.geometry.graphs import best_ranks, components, pair_keys, path_lengths, spanning_tree
+from recon.geometry.poses import centres_of
 from recon.plugins.common.grouping import Neighbours, covering_stars
-from recon.plugins.common.local_models import world_model
+from recon.plugins.common.local_models import typical_depth, world_model
 from recon.plugins.common.merging import average_models, averaged, scale_ratios, with_averaged_intrinsics
 from recon.plugins.common.pairs import pair_arguments, verified
 from recon.plugins.common.verification import MAX_MISS, TIGHT, infer, match_misses, overlaps, with_models
-from recon.plugins.common.viewgraph import matched, strength
+from recon.plugins.common.viewgraph import STRONG, matched, strength
 
+_DRIFT = 0.01  # of the way travelled
 _MIN_LIKENESS = 0.15  # a retrieval score below which a pair is not worth matching
 
 
@@ -73,7 +76,12 @@ class Hierarchical(Merger):
 
         tasks = (pair_arguments(scene, candidates.pairs[row], candidates.effort[row]) for row in rows)
         by_rays, by_depth = match_misses(world, pairs[rows], context.map("verifying", verified, tasks))
-        true = np.maximum(by_rays, by_depth) <= MAX_MISS
+        miss = np.maximum(by_rays, by_depth)
+        true, far = miss <= MAX_MISS, (miss > MAX_MISS) & (candidates.inliers[rows] >= STRONG)
+        if far.any():  # drift grows along the way between two views, and a look-alike's miss does not
+            ties = np.searchsorted(views, scene.edges.pairs[np.isin(scene.edges.local, members)])
+            steps = norm(np.diff(centres_of(poses)[ties], axis=1))[:, 0] / typical_depth(world)
+            true[far] = miss[far] <= MAX_MISS + _DRIFT * path_lengths(len(views), ties, steps, pairs[rows[far]])
         edges = Edges.of(candidates.pairs[rows[true]], overlaps(world, pairs[rows[true]], MAX_MISS), loop=True)
         scene = scene.replace(edges=Edges.concatenate([scene.edges, edges]))
 

@@ -27,6 +27,7 @@ class Level(Refiner):
     def run(self, scene: Scene, context: Context) -> Scene:
         scene = in_known_frame(scene)
         similarities, frames = [], []
+        frame: dict[str, object]
         for views in scene.poses.models:
             poses, gps = scene.poses.cam_from_world[views], scene.views.gps[views]
             up = _up(np.array([roll(code) for code in scene.views.upright[views].tolist()]) @ poses[:, :, :3])

@@ -99,7 +99,7 @@ def _cut(context: Context, view: View, size: tuple[int, int], warps: Array) -> A
 def _align(context: Context, view: View, size: tuple[int, int], patches: Array, warps: Array) -> tuple[Array, ...]:
     warps, correlation, error = align_patches(read_grey(view, size), patches, warps)
     cells = np.nan_to_num(warps[:, :, 2]).astype(int)
-    usable = ((cells >= 2) & (cells < np.subtract(size, 2))).all(1)
+    usable = np.all((cells >= 2) & (cells < np.subtract(size, 2)), axis=1)
     if (mask := read_mask(view, size)) is not None:
         usable[usable] = mask[cells[usable, 1], cells[usable, 0]]
     return warps, correlation * usable, error

@@ -60,7 +60,8 @@ def frames_of(path: Path, problems: list[str]) -> Iterator[Frame]:
 def sharp_and_spaced(frames: Iterable[Frame], spacing: float) -> Iterator[Frame]:
     """The sharpest frame of each stretch in which the image changes by about `spacing` of its diagonal."""
     flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
-    previous, best, moved, start = None, None, np.zeros(1), None
+    best: tuple[float, Frame, Array] | None = None
+    previous, moved, start = None, np.zeros(1), None
     for frame in frames:
         if previous is None:
             sizes = [size_with_area((frame.picture.width, frame.picture.height), area, 99) for area in _AREAS]
@@ -71,7 +72,7 @@ def sharp_and_spaced(frames: Iterable[Frame], spacing: float) -> Iterator[Frame]
         change = _change(moved) / spacing + 1 if start is None else _change(moved - start) / spacing
         if best and change > _WINDOW[1]:
             yield best[1]
-            best, start = None, best[2]
+            start, best = best[2], None
             change = _change(moved - start) / spacing
         sharpness = _sharpness(grey) if change >= _WINDOW[0] else -1
         if sharpness > (best[0] if best else -1):

@@ -14,7 +14,7 @@ MAX_VIEWS = 50_000
 MAX_PIXELS = 250_000_000
 
 _NOT_VIEWS = re.compile(r"(masks?|depths?|images)_\d+|masks?|depths?|__macosx|@eadir|[.$].*", re.IGNORECASE)
-_EXPORTS = re.compile(r"(splat|nerfstudio|openmvs)(-.*)?")
+_EXPORTS = re.compile(r"(splat|nerfstudio|openmvs|text)(-.*)?")
 
 
 def image_root(scene: Path) -> Path:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 from PIL.ExifTags import GPS, IFD, Base
 
 from recon.core import Context
@@ -52,7 +52,7 @@ def inspect_photo(context: Context, path: Path) -> Photo | str:
             photo = photo.replace(gps=_position(exif.get_ifd(IFD.GPSInfo)))
             return photo.replace(transparent=context.remember(None, _decode, _Opened(key, image)))
     except (OSError, SyntaxError, ValueError, EOFError) as error:
-        cause = "it is not an image" if isinstance(error, Image.UnidentifiedImageError) else str(error).strip()
+        cause = "it is not an image" if isinstance(error, UnidentifiedImageError) else str(error).strip()
         return f"it cannot be read: {getattr(error, 'strerror', None) or cause}"
 
 
@@ -67,7 +67,7 @@ def _decode(context: Context, opened: _Opened) -> bool:
     image = opened.image
     image.draft("L", (_MIN_SIDE, _MIN_SIDE))
     image.load()
-    return image.has_transparency_data and image.convert("RGBA").getextrema()[3][0] < 128  # type: ignore[index]
+    return image.has_transparency_data and any(image.convert("RGBA").getchannel("A").histogram()[:128])
 
 
 def _positive(value: Any) -> float:

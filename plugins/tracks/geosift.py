@@ -1,7 +1,7 @@
 """GEOSIFT (Preferred Networks, 2026): match a keypoint only against those near where the geometry sends it."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from annotated_types import Ge, Gt, Le
@@ -47,7 +47,7 @@ class Geosift(Tracker):
             plain = pair_arguments(scene, pair, effort[row]) if inliers[row] > 0 else None
             return self, (scene.views[pair[0]], scene.views[pair[1]]), int(view_effort[pair].min()), posed, plain
 
-        found = context.map("guided matching", _match_pair, map(task, chosen))
+        found = context.map("guided matching", _match_pair, map(task, chosen.tolist()))
         return scene.with_tracks("geosift", build_tracks(scene, edges.pairs[chosen], found))
 
     def guided(self, features: tuple[Features, Features], model: LocalModel) -> Array:
@@ -79,7 +79,7 @@ class Geosift(Tracker):
 
 
 def _match_pair(
-    context: Context, options: Geosift, views: tuple[View, View], effort: int, model: LocalModel, plain: tuple | None
+    context: Context, options: Geosift, views: tuple[View, View], effort: int, model: LocalModel, plain: Any
 ) -> Verified:
     features = context.features(views[0], effort), context.features(views[1], effort)
     matches = options.guided(features, model) if len(features[0]) and len(features[1]) else np.empty((0, 2), int)
@@ -104,7 +104,7 @@ def _two_best_near(
                 count += starts[y * width + right] - starts[y * width + left]
             if count >= least:
                 break
-        best = second = winner = 0
+        best, second, winner = np.int32(0), np.int32(0), 0
         for y in range(top, bottom):
             for t in range(starts[y * width + left], starts[y * width + right]):
                 product = np.int32(0)

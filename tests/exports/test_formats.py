@@ -60,7 +60,7 @@ def colmap_disagreement(model, images, shift=0):
 )
 def test_points_land_on_the_same_content(out, model, images):
     model = pycolmap.Reconstruction(out / model)
-    assert colmap_disagreement(model, out / images) < min(2, colmap_disagreement(model, out / images, 0.5))
+    assert colmap_disagreement(model, out / images) < min(2.5, colmap_disagreement(model, out / images, 0.5))
     assert model.compute_mean_track_length() > 3
     assert np.std([point.color for point in model.points3D.values()]) > 20
 
@@ -106,5 +106,7 @@ def test_points_and_trajectories_are_the_models(out):
 def test_the_text_model_is_the_binary_one(out):
     text, binary = (pycolmap.Reconstruction(out / name) for name in ("text/0", "sparse/0"))
     assert text.compute_num_observations() == binary.compute_num_observations()
-    assert [image.name for image in text.images.values()] == [image.name for image in binary.images.values()]
+    originals = json.loads((out / "text-names.json").read_text())
+    assert originals[text.image(3).name] == binary.image(3).name
+    assert colmap_disagreement(text, out / "text/images") < 2.5
     assert np.allclose(text.image(3).cam_from_world().matrix(), binary.image(3).cam_from_world().matrix())

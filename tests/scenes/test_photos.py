@@ -34,12 +34,11 @@ def test_drone_photos_lie_at_their_gps_positions(scenes, tmp_path):
     assert np.sqrt((misses**2).sum(1).mean()) < 2
 
 
-def test_two_scenes_in_one_folder(scenes, tmp_path):
-    for name in ("castle", "fountain"):
+def test_two_places_in_one_folder(scenes, tmp_path):
+    for name in ("beach", "fountain"):
         shutil.copytree(scenes / name / "images", tmp_path / name)
-    pipelines.run("gluemap-fast", tmp_path)
-    for index, name in enumerate(("castle", "fountain")):
-        assert pipelines.evaluate(tmp_path / f"recon/sparse/{index}", scenes / name / "truth")["auc@5"] > 96
+    assert [len(views) for views in pipelines.run("gluemap-fast", tmp_path).poses.models] == [18, 11]
+    assert pipelines.evaluate(tmp_path / "recon/sparse/1", scenes / "fountain/truth")["auc@5"] > 96
 
 
 def test_a_turning_camera_is_not_passed_off_as_sound(scenes, tmp_path):

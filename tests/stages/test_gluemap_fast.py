@@ -3,11 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from support import render, run_steps, score, true_poses
+from support import render, run_steps, score, true_poses, worst_step
 
 from recon import pipelines
 from recon.geometry.graphs import components
-from recon.geometry.metrics import trajectory_error
 from recon.geometry.poses import invert, transform
 from recon.plugins.cluster.partition import overlapping_groups
 from recon.plugins.source.rendered import Rendered
@@ -41,8 +40,8 @@ def test_hierarchical_closes_the_loop_that_averaging_leaves_open(tmp_path):
     for merge in ("averaging", "hierarchical"):
         scene = run_steps(f"{TO_POSES} merge.{merge}", loop, tmp_path / "out", options={"cluster.mst.local_size": 12})
         assert not scene.poses.component.any()
-        errors[merge] = trajectory_error(scene.poses.cam_from_world, true_poses(scene.views, loop))
-    assert errors["hierarchical"] < min(0.1, errors["averaging"] / 2)
+        errors[merge] = worst_step(scene, loop)
+    assert errors["hierarchical"] < min(0.05, errors["averaging"] / 5)
 
 
 def correct_matches(scene, folder):

@@ -9,7 +9,9 @@ from recon.geometry.arrays import spread
 from recon.geometry.bundle import Bundle
 from recon.geometry.estimation import fit_relative_pose, focals_from_fundamentals
 from recon.geometry.graphs import components
+from recon.geometry.solver import Loss
 from recon.plugins.backbone.geometric.mapper import Keypoints, Mapper
+from recon.plugins.common.adjusting import noise
 from recon.plugins.common.calibration import sharing_is_doubtful
 from recon.plugins.common.pairs import MIN_INLIERS, Verified, gather_keypoints, group_matches
 
@@ -30,13 +32,19 @@ def reconstruct_photos(group: Group, context: Context) -> Bundle | None:
 
     cameras, camera = group.cameras, group.views.camera
     best = _best_model(keypoints, pairs, found, cameras, camera, reachable)
-    if cameras.assumed.any() and (not best or _posed(best) < reachable or sharing_is_doubtful(best).any()):
+    stuck = not best or _posed(best) < min(3, reachable)
+    if cameras.assumed.any() and (stuck or (best and sharing_is_doubtful(best, Loss("cauchy", 2.0), 0.06).any())):
         label = np.where(cameras.assumed[camera], len(cameras) + np.arange(len(camera)), camera)
         _, first, own = np.unique(label, return_index=True, return_inverse=True)
         separate = _best_model(keypoints, pairs, found, cameras.select(camera[first]), own, reachable)
-        if separate and (not best or _explained(separate) > 1.1 * _explained(best)):
+        if separate and (not best or _much_better(separate, best)):
             return separate
     return best
+
+
+def _much_better(bundle: Bundle, other: Bundle) -> bool:
+    gain = _explained(bundle) / (_explained(other) + 50)
+    return gain > 1.3 or (gain > 1.05 and noise(bundle) < 0.85 * noise(other))
 
 
 def _best_model(
