@@ -68,6 +68,8 @@ class LocalModel(Record):
     """What made it, for the report."""
     tracks: Tracks | None = None
     """Points in the local frame, if the backbone has any. Their `view` is a row of this model."""
+    rays: Array | None = None
+    """(n, rows, columns, 4), if the backbone predicts rays: each one in its camera's frame, and its confidence."""
 
     def __len__(self) -> int:
         return len(self.view)
@@ -75,7 +77,13 @@ class LocalModel(Record):
     def select(self, rows: Any) -> Self:
         """Some of the views, without the tracks."""
         arrays = {name: getattr(self, name)[rows] for name in ("view", "cam_from_local", "depth", "confidence")}
-        return self.replace(**arrays, cameras=self.cameras.select(rows), tracks=None)
+        rays = None if self.rays is None else self.rays[rows]
+        return self.replace(**arrays, cameras=self.cameras.select(rows), tracks=None, rays=rays)
+
+    def rows_of(self, views: Array) -> Array:
+        """The rows of some of its views."""
+        order = np.argsort(self.view)
+        return order[np.searchsorted(self.view, views, sorter=order)]
 
     def depth_at(self, row: Any, pixels: Array) -> tuple[Array, Array]:
         """Depth and confidence at pixels of one row, or of a row each. Outside the image the confidence is 0."""

@@ -50,7 +50,7 @@ class Registry:
         if kind not in self.stages:
             raise unknown("kind of stage", kind, self.stages)
         if name not in self.stages[kind]:
-            raise unknown(f"{kind} plugin", name, self.stages[kind])
+            raise InputError(" ".join([str(unknown(f"{kind} plugin", name, self.stages[kind])), *self.problems]))
         return self.stages[kind][name]
 
     def build(self, kind: str, name: str, options: Mapping[str, Any]) -> Stage:

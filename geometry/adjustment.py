@@ -53,6 +53,11 @@ def adjust(bundle: Bundle, adjustment: Adjustment) -> Bundle:
     return minimize(bundle, problem.cost, problem.linearize, adjustment.iterations, adjustment.tolerance)
 
 
+def resected(bundle: Bundle, loss: Loss, iterations: int = 8) -> Bundle:
+    """With each pose fitted to its points, and nothing else moved."""
+    return adjust(bundle, Adjustment(free_intrinsics(bundle.cameras), loss, iterations, 1e-3, points=False))
+
+
 def intrinsics_vector(params: Array) -> Array:
     """Camera parameters in the order and the units in which they are adjusted."""
     fx, fy, cx, cy, k1, k2, d3, d4 = params.T
@@ -87,6 +92,8 @@ class Problem:
 
         tracks = bundle.tracks
         self.structure = tracks.offsets, tracks.point, tracks.view, np.argsort(tracks.view, kind="stable")
+        if not adjustment.points:  # then no two views are coupled, as if each observation had its own point
+            self.structure = np.arange(len(tracks.view) + 1), np.arange(len(tracks.view)), *self.structure[2:]
         self.pairs = np.empty((0, 2), np.int64)
         for _ in range(2):  # to count, then to list
             count = reprojection.block_pattern(*self.structure, np.full(len(self.seen), -1), self.pairs)

@@ -17,6 +17,16 @@ _WINDOW /= _WINDOW.sum()
 _STIFFNESS = 0.1  # holds the shape of a patch whose texture does not
 
 
+def upright_warps(pixels: Array) -> Array:
+    """Warps that step one pixel along each axis, centred on these."""
+    return np.concatenate([np.broadcast_to(np.eye(2), (len(pixels), 2, 2)), pixels[:, :, None]], axis=2)
+
+
+def patch_steps(warps: Array) -> Array:
+    """The pixels in one step of each patch."""
+    return np.sqrt(np.abs(warps[:, 0, 0] * warps[:, 1, 1] - warps[:, 0, 1] * warps[:, 1, 0])) + 1e-9
+
+
 def cut_patches(image: Array, warps: Array) -> Array:
     """Patches of an 8-bit image, with a border for gradients. A warp is a 2x3 matrix from patch steps to pixels."""
     patches = np.empty((len(warps), _WIDE * _WIDE), np.float32)

@@ -100,6 +100,16 @@ def compose(c_from_b: Array, b_from_a: Array) -> Array:
     return pose(c_from_b[..., :3] @ b_from_a[..., :3], transform(c_from_b, b_from_a[..., 3]))
 
 
+def fill_poses(cam_from_world: Array) -> Array:
+    """A sequence of poses in which those that are NaN lie evenly between their neighbours."""
+    known = np.flatnonzero(np.isfinite(cam_from_world[:, 0, 0]))
+    place = np.interp(np.arange(len(cam_from_world)), known, np.arange(len(known)))
+    before, after, share = known[place.astype(int)], known[np.ceil(place).astype(int)], (place % 1)[:, None]
+    rotations, centres = cam_from_world[:, :, :3], centres_of(cam_from_world)
+    turn = exp_rotation(share * log_rotation(rotations[after] @ transposed(rotations[before])))
+    return pose_at(turn @ rotations[before], (1 - share) * centres[before] + share * centres[after])
+
+
 def scale_of(similarity: Array) -> Array:
     """How much a similarity enlarges."""
     return norm(similarity[..., 0])
@@ -121,10 +131,15 @@ def fit_similarity(source: Array, target: Array, rotation: Array | None = None) 
     return pose(linear, target_mean - linear @ source_mean)
 
 
+def mean_rotation(cam_from_source: Array, cam_from_target: Array) -> Array:
+    """The rotation `target_from_source` from the same cameras posed in two frames."""
+    return nearest_rotation((transposed(cam_from_target[..., :3]) @ cam_from_source[..., :3]).sum(0))
+
+
 def align_cameras(cam_from_source: Array, cam_from_target: Array) -> Array:
     """`target_from_source` from the same cameras posed in two frames.
 
     The rotation comes from the cameras' orientations, so cameras on one line are no special case.
     """
-    rotation = nearest_rotation((transposed(cam_from_target[..., :3]) @ cam_from_source[..., :3]).sum(0))
+    rotation = mean_rotation(cam_from_source, cam_from_target)
     return fit_similarity(centres_of(cam_from_source), centres_of(cam_from_target), rotation)

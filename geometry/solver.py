@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from recon.geometry.arrays import Array
-from recon.geometry.poses import transposed
+from recon.geometry.jit import kernel
 
 State = TypeVar("State")
 
@@ -85,9 +85,13 @@ class NormalEquations:
 
     def add(self, term: "Term") -> None:
         """Add a term's residuals, weighted by its loss."""
-        weighted = transposed(term.jacobian) * (term.weight * term.loss.slope(term.squares))[:, None, None]
-        self.add_blocks(term.columns, term.columns, 0.5 * weighted @ term.jacobian)
-        self.add_gradient(term.columns, weighted @ term.residual[..., None])
+        columns, width = term.columns, term.columns.shape[1]
+        begins = np.append(True, (columns[1:] != columns[:-1]).any(1))[: len(columns)]  # a run shares one block
+        blocks, gradient = np.zeros((begins.sum(), width, width)), np.zeros((begins.sum(), width))
+        weight, jacobian = term.weight * term.loss.slope(term.squares), np.array(term.jacobian, float, order="C")
+        _sum_products(np.cumsum(begins) - 1, weight, jacobian, np.ascontiguousarray(term.residual), blocks, gradient)
+        self.add_blocks(columns[begins], columns[begins], blocks)
+        self.add_gradient(columns[begins], gradient)
 
     @property
     def gradient(self) -> Array:
@@ -125,6 +129,19 @@ class NormalEquations:
             where = tuple(np.broadcast_to(index, free.shape)[free] - 1 for index in (rows, columns))
             half += scipy.sparse.csr_array((blocks[free], where), half.shape)
         return half + half.T
+
+
+@kernel
+def _sum_products(
+    block: Array, weight: Array, jacobian: Array, residual: Array, blocks: Array, gradient: Array
+) -> None:
+    for i in range(len(block)):
+        for value in range(jacobian.shape[1]):
+            for row in range(jacobian.shape[2]):
+                factor = weight[i] * jacobian[i, value, row]
+                gradient[block[i], row] += factor * residual[i, value]
+                for column in range(jacobian.shape[2]):
+                    blocks[block[i], row, column] += 0.5 * factor * jacobian[i, value, column]
 
 
 @dataclass(frozen=True)

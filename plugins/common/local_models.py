@@ -13,26 +13,26 @@ GRID = 64
 _REACH = 2.5  # the cells from a point at which the confidence is one half
 
 
-def from_bundle(bundle: Bundle, backbone: str, keep_tracks: bool = False) -> LocalModel:
+def from_bundle(bundle: Bundle, backbone: str, keep_tracks: bool = False, side: int = GRID) -> LocalModel:
     """The views that see points. A pixel's depth is the nearest point's, with less confidence the farther that is."""
     views, tracks = np.flatnonzero(bundle.support), bundle.tracks
-    depth, confidence = sparse_depth(bundle)
+    depth, confidence = sparse_depth(bundle, side)
     kept = tracks.replace(view=np.searchsorted(views, tracks.view)) if keep_tracks else None
     cameras = bundle.cameras.select(bundle.camera[views])
     return LocalModel(views, bundle.cam_from_world[views], cameras, depth[views], confidence[views], backbone, kept)
 
 
-def sparse_depth(bundle: Bundle) -> tuple[Array, Array]:
+def sparse_depth(bundle: Bundle, side: int = GRID) -> tuple[Array, Array]:
     """Grids of depth and confidence for every view of a bundle, from the points that it observes."""
     tracks, count = bundle.tracks, len(bundle.camera)
     order = np.lexsort((tracks.lengths[tracks.point], tracks.view))  # within a cell, the longest track wins
     view = tracks.view[order]
     z = transform(bundle.cam_from_world[view], tracks.xyz[tracks.point[order]])[:, 2]
-    cells = np.clip(tracks.pixels[order] / bundle.cameras.size[bundle.camera[view]] * GRID, 0, GRID - 1).astype(int)
-    depth, confidence = np.ones((count, GRID, GRID), np.float32), np.zeros((count, GRID, GRID), np.float16)
+    cells = np.clip(tracks.pixels[order] / bundle.cameras.size[bundle.camera[view]] * side, 0, side - 1).astype(int)
+    depth, confidence = np.ones((count, side, side), np.float32), np.zeros((count, side, side), np.float16)
     starts = offsets_of(bundle.support)
     for row in np.flatnonzero(bundle.support):
-        own, known = slice(starts[row], starts[row + 1]), np.zeros((GRID, GRID), np.float32)
+        own, known = slice(starts[row], starts[row + 1]), np.zeros((side, side), np.float32)
         known[cells[own, 1], cells[own, 0]] = np.maximum(z[own], 1e-9)
         empty = (known == 0).astype(np.uint8)
         distance, nearest = cv2.distanceTransformWithLabels(empty, cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL)
@@ -44,6 +44,19 @@ def typical_depth(model: LocalModel) -> float:
     """The median of a model's confident depths."""
     depth, confidence = model.depth[:, ::4, ::4], model.confidence[:, ::4, ::4]
     return float(np.median(depth[confidence >= min(0.5, confidence.max())]))
+
+
+def owners(scene: Scene, part: Array, label: Array) -> Array:
+    """For each view, the local model of its component that has the most views on both sides of it, or -1.
+
+    `part` and `label` are the components of the models and of the views.
+    """
+    owner, margins = np.full(len(label), -1), np.full(len(label), -1)
+    for index, model in enumerate(scene.locals):
+        margin = np.minimum(np.arange(len(model)), np.arange(len(model))[::-1])
+        better = (margin > margins[model.view]) & (label[model.view] == part[index])
+        owner[model.view[better]], margins[model.view[better]] = index, margin[better]
+    return owner
 
 
 def world_from_local(model: LocalModel, scene: Scene) -> Array | None:

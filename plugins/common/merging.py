@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from recon.core import Array, Edges, LocalModel, Poses, Scene
+from recon.core import Array, LocalModel, Poses, Scene
 from recon.geometry.arrays import indices_by, weighted_median
 from recon.geometry.averaging import Motions, ScaleRatios, average_motions
 from recon.geometry.graphs import components
@@ -64,8 +64,7 @@ def average_models(scene: Scene, members: Array, ratios: ScaleRatios) -> tuple[A
     models, position = [scene.locals[index] for index in members], np.full(len(scene.locals) + 1, -1)
     position[members] = np.arange(len(members))
     views = np.unique(np.concatenate([model.view for model in models]))
-    edges = scene.edges.select(position[scene.edges.local] >= 0)
-    motions = Motions.concatenate([_motions(edges, index, scene.locals[index]) for index in members])
+    motions = motions_of(scene, members)
     motions = motions.replace(pairs=np.searchsorted(views, motions.pairs), model=position[motions.model])
     ratios = ratios.replace(pairs=position[ratios.pairs]).select((position[ratios.pairs] >= 0).all(1))
     return views, average_motions(len(views), motions, ratios, np.array([typical_depth(model) for model in models]))
@@ -109,10 +108,16 @@ def with_averaged_intrinsics(scene: Scene) -> Scene:
 
 def _focal_deviation(model: LocalModel, camera: Array) -> Array:
     focal = np.log(model.cameras.focal)
-    return np.abs(focal - [np.median(focal[camera == each]) for each in camera])
+    for own in indices_by(camera).values():
+        focal[own] -= np.median(focal[own])
+    return np.abs(focal)
 
 
-def _motions(edges: Edges, index: int, model: LocalModel) -> Motions:
-    own, order = edges.select(edges.local == index), np.argsort(model.view)
-    first, second = model.cam_from_local[order[np.searchsorted(model.view, own.pairs.T, sorter=order)]]
-    return Motions(own.pairs, compose(second, invert(first)), own.weight, own.local)
+def motions_of(scene: Scene, members: Array) -> Motions:
+    """The relative poses along the edges of some local models."""
+    rows, found = indices_by(scene.edges.local), []
+    for index in members:
+        own, model = scene.edges.select(rows[index]), scene.locals[index]
+        first, second = model.cam_from_local[model.rows_of(own.pairs.T)]
+        found.append(Motions(own.pairs, compose(second, invert(first)), own.weight, own.local))
+    return Motions.concatenate(found)

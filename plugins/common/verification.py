@@ -6,7 +6,7 @@ import numpy as np
 
 from recon.core import Array, Context, Edges, Group, LocalModel, Scene
 from recon.geometry.arrays import Record, spread
-from recon.geometry.graphs import best_path_products, components
+from recon.geometry.graphs import adjacency, best_path_products, components, pair_keys
 from recon.geometry.poses import centres_of, rotate, transposed
 from recon.geometry.triangulation import triangulate_pairs
 from recon.plugins.common.pairs import Verified, group_matches
@@ -72,11 +72,8 @@ def match_misses(model: LocalModel, pairs: Array, found: list[Verified]) -> tupl
 def check(context: Context, group: Group, model: LocalModel) -> Checked | None:
     """The covisibility filter and ray verification. Gives the largest part of the model that holds together."""
     count = len(model)
-    everyone = np.argwhere(~np.eye(count, dtype=bool))
-    direct = np.zeros((count, count))
-    direct[tuple(everyone.T)] = overlaps(model, everyone)
-    direct = np.maximum(direct, direct.T)
-    accepted = direct >= MIN_COVISIBILITY
+    edges = _near_in_time(count) if group.consecutive else np.column_stack(np.triu_indices(count, 1))
+    direct = np.maximum(overlaps(model, edges), overlaps(model, edges[:, ::-1]))
 
     row = np.full(len(group.views), -1)
     row[model.view] = np.arange(count)
@@ -87,17 +84,24 @@ def check(context: Context, group: Group, model: LocalModel) -> Checked | None:
     agree = np.maximum(by_rays, by_depth) <= MAX_MISS
     # A view that most of its matches contradict is not kept for its covisibility alone.
     votes = np.array([len(found[i]) for i in matched]) * np.where(agree, 2.0, -1.0)
-    accepted &= np.minimum.outer(*[np.bincount(pairs.ravel(), np.repeat(votes, 2), count) >= 0] * 2)
-    accepted[tuple(pairs.T)] = accepted[tuple(pairs.T[::-1])] = agree
+    upheld = np.bincount(pairs.ravel(), np.repeat(votes, 2), count) >= 0
+    accepted = (direct >= MIN_COVISIBILITY) & upheld[edges].all(1) & ~np.isin(pair_keys(edges), pair_keys(pairs))
+    accepted |= np.isin(pair_keys(edges), pair_keys(pairs[agree]))
 
-    edges = np.argwhere(np.triu(accepted, 1))
-    kept = components(count, edges) == 0
-    edges = edges[kept[edges[:, 0]]]
+    kept = components(count, edges[accepted]) == 0
+    accepted &= kept[edges[:, 0]]
+    edges, weight = edges[accepted], direct[accepted]
     if not len(edges):
         return None
-    weight = np.maximum(best_path_products(direct * accepted)[tuple(edges.T)], MIN_COVISIBILITY)
+    if not group.consecutive:
+        weight = best_path_products(adjacency(count, edges, weight).toarray())[tuple(edges.T)]
     miss = float(np.median(by_rays[agree])) if agree.any() else np.inf
-    return Checked(model if kept.all() else model.select(kept), model.view[edges], weight, miss)
+    whole = model if kept.all() else model.select(kept)
+    return Checked(whole, model.view[edges], np.maximum(weight, MIN_COVISIBILITY), miss)
+
+
+def _near_in_time(count: int) -> Array:
+    return np.concatenate([np.arange(max(count - gap, 0))[:, None] + [0, gap] for gap in (1, 3, 9)])
 
 
 def infer(scene: Scene, context: Context, groups: list[Array], consecutive: bool = False) -> list[Checked | None]:

@@ -9,7 +9,7 @@ from annotated_types import Gt, Le
 from recon.core import Array, Context, Refiner, Scene, Tracks, View
 from recon.geometry.arrays import indices_by, norm, rank_within, unit
 from recon.geometry.bundle import Bundle
-from recon.geometry.patches import align_patches, cut_patches
+from recon.geometry.patches import align_patches, cut_patches, patch_steps
 from recon.geometry.poses import centres_of, rotate, transform
 from recon.plugins.common.images import read_grey, read_mask, size_with_area
 
@@ -53,19 +53,14 @@ class Patches(Refiner):
         )
         good = norm(moved[:, :, 2] / zoom[rows] - pixels[rows]) * weight[rows] < _MAX_SHIFT
         good &= correlation > self.min_correlation
-        rows, moved, step = rows[good], moved[good], _step(moved[good])
+        rows, moved, step = rows[good], moved[good], patch_steps(moved[good])
         pixels[rows] = moved[:, :, 2] / zoom[rows]
         weight[rows] = zoom[rows, 0] / np.hypot(error[good] * step, _FLOOR * np.maximum(step, 1))
         # The reference is as well placed as the best of those that were aligned to it.
         own = reference[tracks.point[rows]]
-        np.maximum.at(weight, own, weight[rows] * step / zoom[rows, 0] * zoom[own, 0] / _step(warps[own]))
+        np.maximum.at(weight, own, weight[rows] * step / zoom[rows, 0] * zoom[own, 0] / patch_steps(warps[own]))
         aligned = tracks.replace(pixels=pixels, weight=weight)
         return scene.replace(tracks=Tracks.concatenate([aligned, scene.tracks.select(virtual)]))
-
-
-def _step(warps: Array) -> Array:
-    """The pixels in one step of each patch."""
-    return np.sqrt(np.abs(warps[:, 0, 0] * warps[:, 1, 1] - warps[:, 0, 1] * warps[:, 1, 0])) + 1e-9
 
 
 def _planes(bundle: Bundle, zoom: Array) -> tuple[Array, Array]:

@@ -31,12 +31,12 @@ def reconstruct_photos(group: Group, context: Context) -> Bundle | None:
     reachable = int((components(len(group.views), pairs) == 0).sum())
 
     cameras, camera = group.cameras, group.views.camera
-    best = _best_model(keypoints, pairs, found, cameras, camera, reachable)
+    best = best_model(keypoints, pairs, found, cameras, camera, reachable)
     stuck = not best or _posed(best) < min(3, reachable)
     if cameras.assumed.any() and (stuck or (best and sharing_is_doubtful(best, Loss("cauchy", 2.0), 0.06).any())):
         label = np.where(cameras.assumed[camera], len(cameras) + np.arange(len(camera)), camera)
         _, first, own = np.unique(label, return_index=True, return_inverse=True)
-        separate = _best_model(keypoints, pairs, found, cameras.select(camera[first]), own, reachable)
+        separate = best_model(keypoints, pairs, found, cameras.select(camera[first]), own, reachable)
         if separate and (not best or _much_better(separate, best)):
             return separate
     return best
@@ -47,12 +47,14 @@ def _much_better(bundle: Bundle, other: Bundle) -> bool:
     return gain > 1.3 or (gain > 1.05 and noise(bundle) < 0.85 * noise(other))
 
 
-def _best_model(
+def best_model(
     keypoints: Keypoints, pairs: Array, found: list[Verified], cameras: Cameras, camera: Array, reachable: int
 ) -> Bundle | None:
-    weights = np.array([min(len(each) / 100, 1) for each in found])
+    """The largest model that grows from one of the best pairs. It stops trying once `reachable` views are posed."""
     matrices = np.array([each.fundamental for each in found])
-    cameras = cameras.with_focal(focals_from_fundamentals(cameras, camera[pairs], matrices, weights))
+    weights, fitted = np.array([min(len(each) / 100, 1) for each in found]), matrices.any((1, 2))
+    focals = focals_from_fundamentals(cameras, camera[pairs[fitted]], matrices[fitted], weights[fitted])
+    cameras = cameras.with_focal(focals)
     best = None
     for _, (pair, second_from_first) in zip(range(_SEEDS_TRIED), _seeds(pairs, found, cameras, camera), strict=False):
         bundle = Mapper(keypoints, cameras, camera).grow(pair, second_from_first)
