@@ -8,7 +8,7 @@ import numpy as np
 from recon.geometry.arrays import Array, Record, Table
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class View(Record):
     """What it takes to load one image. Caches know it by its content, not by its name or place."""
 

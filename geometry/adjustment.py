@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from recon.geometry import reprojection
-from recon.geometry.arrays import Array
+from recon.geometry.arrays import Array, offsets_of
 from recon.geometry.bundle import Bundle
 from recon.geometry.cameras import Cameras
+from recon.geometry.parallel import in_parts
 from recon.geometry.poses import centres_of, exp_rotation, log_rotation, pose_at, transposed
 from recon.geometry.solver import Loss, NormalEquations, Term, minimize, number_columns
 
@@ -94,7 +95,7 @@ class Problem:
         self.structure = tracks.offsets, tracks.point, tracks.view, np.argsort(tracks.view, kind="stable")
         if not adjustment.points:  # then no two views are coupled, as if each observation had its own point
             self.structure = np.arange(len(tracks.view) + 1), np.arange(len(tracks.view)), *self.structure[2:]
-        self.pairs = np.empty((0, 2), np.int64)
+        self.view_starts, self.pairs = offsets_of(bundle.support), np.empty((0, 2), np.int64)
         for _ in range(2):  # to count, then to list
             count = reprojection.block_pattern(*self.structure, np.full(len(self.seen), -1), self.pairs)
             self.pairs = np.resize(self.pairs, (count, 2))
@@ -122,7 +123,11 @@ class Problem:
         """The Jacobian and the residuals, weighted for the loss."""
         weight = bundle.tracks.weight * np.sqrt(self.adjustment.loss.slope(_squares(bundle)))
         jacobian = np.empty((len(weight), 2, self.width))
-        reprojection.jacobians(*bundle.kernel_arguments(), weight, jacobian)
+        poses, params, fisheye, xyz, point, view = bundle.kernel_arguments()
+        in_parts(
+            lambda p: reprojection.jacobians(poses, params, fisheye, xyz, point[p], view[p], weight[p], jacobian[p]),
+            len(weight),
+        )
         return jacobian, bundle.residuals * weight[:, None]
 
     def pose_steps(self, bundle: Bundle, residuals: Array) -> Array:
@@ -151,10 +156,30 @@ class Problem:
 
     def _eliminate(self, jacobian: Array, whitened: Array, residual: Array, pairs: Array) -> tuple[Array, Array]:
         blocks, gradient = np.zeros((len(pairs), self.width, self.width)), np.zeros(self.columns.shape)
-        slots, unknowns = np.empty(len(self.seen), np.int64), (0,) * self.width
-        reprojection.eliminate_points(
-            *self.structure, pairs, slots, jacobian, whitened, residual, unknowns, blocks, gradient
-        )
+        offsets, point, view, by_view = self.structure
+
+        def eliminate(part: slice) -> None:
+            # A part is moved to begin with a view, so that no two parts write to one block.
+            ends = np.append(view[by_view[part.start]], view[by_view[part.stop : part.stop + 1]])
+            own = by_view[slice(*np.append(self.view_starts[ends], len(view))[:2])]
+            rows = slice(*np.append(np.searchsorted(pairs[:, 0], ends), len(pairs))[:2])
+            slots, unknowns = np.empty(len(self.seen), np.int64), (0,) * self.width
+            reprojection.eliminate_points(
+                offsets,
+                point,
+                view,
+                own,
+                pairs[rows],
+                slots,
+                jacobian,
+                whitened,
+                residual,
+                unknowns,
+                blocks[rows],
+                gradient,
+            )
+
+        in_parts(eliminate, len(view))
         return blocks, gradient
 
     def _priors(self, bundle: Bundle) -> list[Term]:

@@ -1,5 +1,6 @@
 """Graphs given as an (m, 2) array of pairs."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,11 @@ def adjacency(count: int, pairs: Array, weights: Array | None = None) -> Any:
     """The symmetric sparse matrix of a graph."""
     weights = np.ones(len(pairs)) if weights is None else weights
     return scipy.sparse.csr_array((np.tile(weights, 2), (pairs.T.ravel(), pairs[:, ::-1].T.ravel())), (count, count))
+
+
+def pairs_apart(count: int, gaps: Iterable[int]) -> Array:
+    """Each node of a sequence with those that follow it at these distances."""
+    return np.concatenate([np.arange(max(count - gap, 0))[:, None] + np.array([0, gap]) for gap in gaps])
 
 
 def components(count: int, pairs: Array) -> Array:

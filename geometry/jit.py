@@ -40,7 +40,8 @@ class _Kernel:
         import numba
 
         _announce_compiling()
-        return numba.njit(self._function, nogil=True, cache=True, fastmath=_FAST_MATH, error_model="numpy")
+        # Without numba's runtime a kernel cannot allocate, but neither does it count references at every call.
+        return numba.njit(self._function, nogil=True, cache=True, fastmath=_FAST_MATH, error_model="numpy", _nrt=False)
 
     @property
     def _numba_type_(self) -> Any:
@@ -54,7 +55,6 @@ class _Kernel:
 def kernel(function: Function) -> Function:
     """Compile a function with numba on its first call, cached on disk and free of the GIL.
 
-    Keep kernels to plain loops over arrays that the caller allocates: array expressions and `np.linalg`
-    each add seconds to a user's first run.
+    A kernel is plain loops over arrays that the caller allocates. That also keeps a user's first run short.
     """
     return cast(Function, _Kernel(function))

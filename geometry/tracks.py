@@ -1,6 +1,6 @@
 """3D points with their observations, as offsets into flat arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -45,6 +45,12 @@ class Tracks(Record):
             pixels[order].astype(np.float64),
             weight[order].astype(np.float64),
         )
+
+    @classmethod
+    def from_parts(cls, parts: Iterable[tuple[Array, Array, Array, Array]]) -> Self:
+        """As `from_labels`, from several sets of its four columns."""
+        label, view, pixels, weight = map(np.concatenate, zip(*parts, strict=True))
+        return cls.from_labels(label, view, pixels, weight)
 
     @classmethod
     def empty(cls) -> Self:

@@ -14,6 +14,7 @@ import numpy as np
 
 from recon.core import Exporter, InputError, PluginError, ReconError, Scene, Source, Stage, Step
 from recon.core.stages import TOOL_KINDS
+from recon.geometry.parallel import core_count
 from recon.pipelines.cache import library_versions
 from recon.pipelines.catalogue import installed
 from recon.pipelines.context import RunContext, Setup
@@ -32,7 +33,7 @@ from recon.pipelines.planning import (
 )
 from recon.pipelines.progress import Progress
 from recon.pipelines.stored import SCENE_FILE, load, save
-from recon.pipelines.threads import core_count, limit_library_threads
+from recon.pipelines.threads import limit_library_threads
 from recon.plugins.common.diagnosis import require_model
 
 Location = str | Path

@@ -1,12 +1,6 @@
 """One thread a core. Work is spread as tasks, so the libraries' own thread pools would only compete."""
 
-import os
 from collections.abc import Callable
-
-
-def core_count() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def limit_library_threads() -> Callable[[], None]:

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from recon.core import Array, Scene, Views
+from recon.geometry.parallel import core_count
 from recon.pipelines.catalogue import installed
 from recon.pipelines.context import RunContext, Setup
 from recon.pipelines.planning import DEFAULT_TOOLS
-from recon.pipelines.threads import core_count
 from recon.plugins.common.colmap_reading import read_model
 from recon.plugins.source.rendered import Rendered
 from recon.plugins.source.sensors import model_rows

@@ -6,14 +6,11 @@ from typing import Annotated
 import numpy as np
 from annotated_types import Ge
 
-from recon.core import Array, Clusterer, Context, InputError, LocalModel, Scene
-from recon.geometry.arrays import spread, weighted_median
-from recon.geometry.poses import vector_angle
+from recon.core import Array, Clusterer, Context, InputError, Scene
+from recon.plugins.cluster.self_calibration import calibrated
 from recon.plugins.common.merging import model_components
 from recon.plugins.common.verification import infer, with_models
 
-_AT_ONCE = 6  # chunks to calibrate on
-_ENOUGH_TURNING = 90.0  # degrees
 _LONGEST_BRIDGE = 4000  # frames
 
 
@@ -39,7 +36,7 @@ class Chunks(Clusterer):
             0, max(count - self.size, 0), -(-max(count - self.size, 0) // (self.size - self.overlap)) + 1
         )
         chunks = [np.arange(start, min(start + self.size, count)) for start in starts.astype(int)]
-        scene = _calibrated(scene, context, chunks)
+        scene = calibrated(scene, context, chunks)
         scene = with_models(scene, infer(scene, context, chunks, consecutive=True))
         tried = {(chunk[0], chunk[-1] + 1) for chunk in chunks}
         for before, after in ((1, 1), (1, 0), (0, 1)):
@@ -59,27 +56,3 @@ def _gaps(part: Array) -> list[tuple[int, int]]:
     labels = part[placed.clip(0, len(part) - 1)]
     breaks = np.flatnonzero((np.diff(placed) > 1) | (np.diff(labels) != 0))
     return list(zip((placed[breaks] + 1).tolist(), placed[breaks + 1].tolist(), strict=True))
-
-
-def _calibrated(scene: Scene, context: Context, chunks: list[Array]) -> Scene:
-    """With each camera fixed at the estimate of chunks from all over the video. Only turning shows a focal length."""
-    scene = scene.replace(cameras=scene.cameras.replace(assumed=np.zeros(len(scene.cameras), bool)))
-    waiting, models = list(range(len(chunks))), list[LocalModel]()
-    while scene.cameras.doubt.any() and waiting and sum(map(_turning, models)) < _ENOUGH_TURNING:
-        batch = [waiting.pop(place) for place in spread(len(waiting), _AT_ONCE)[::-1]]
-        models += [each.model for each in infer(scene, context, [chunks[i] for i in batch], True) if each]
-    if not models:
-        return scene
-    camera = np.concatenate([scene.views.camera[model.view] for model in models])
-    estimates = np.concatenate([model.cameras.params for model in models])
-    weight = np.concatenate([np.full(len(model), _turning(model) ** 2 + 1e-6) for model in models])
-    params, doubt = scene.cameras.params.copy(), scene.cameras.doubt.copy()
-    for row in np.intersect1d(camera, np.flatnonzero(doubt)):
-        own = camera == row
-        params[row], doubt[row] = [weighted_median(column, weight[own]) for column in estimates[own].T], 0
-    return scene.replace(cameras=scene.cameras.replace(params=params, doubt=doubt))
-
-
-def _turning(model: LocalModel) -> float:
-    """The widest angle from the first camera's axis to another's, in degrees."""
-    return float(vector_angle(model.cam_from_local[:1, 2, :3], model.cam_from_local[:, 2, :3]).max())

@@ -32,7 +32,7 @@ _ALWAYS = {
 }
 # Sets of intrinsics, each with the share of its camera's cost that it must save. Those that trade most against the
 # poses come first, so that they are dropped wherever the others explain the errors nearly as well.
-_OPTIONAL = (((D3, D4), 0.1), ((K2,), 0.01), ((CX, CY), 0.015), ((ASPECT,), 0.005), ((K1,), 0.005))
+_OPTIONAL = (((D3, D4), 0.1), ((K2,), 0.01), ((CX, CY), 0.015), ((ASPECT,), 0.005), ((K1,), 0.001))
 _MIN_GAIN = 30.0  # in units of the noise's variance
 _MIN_VIEWS = 3  # for anything beyond focal length and k1
 _MIN_ZOOM = 0.006  # the spread of log focal lengths that shows a camera not to be one

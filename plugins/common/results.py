@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from recon.core import Array, Cameras, Context, Scene, View, Views
-from recon.geometry.arrays import indices_by
+from recon.geometry.arrays import indices_by, rank_within
 from recon.geometry.bundle import Bundle
 from recon.geometry.orientation import roll, turn_camera, turn_pixels, undo
 from recon.plugins.common.images import read_colour, size_with_area
 
-_COLOUR_PIXELS = 400_000
+_COLOUR_PIXELS = 90_000
 
 
 @dataclass(frozen=True)
@@ -37,11 +37,11 @@ class Model:
         return self.turned(np.array([undo(code) for code in self.views.turn.tolist()]))
 
     def colours(self, context: Context) -> Array:
-        """Each point's colour, from the middle view of its track."""
+        """Each point's colour, from the view of its track that has the most points, so that few images are read."""
         tracks = self.bundle.tracks
-        middle = tracks.offsets[:-1] + tracks.lengths // 2
-        points, colours = indices_by(tracks.view[middle]), np.empty((len(tracks), 3), np.uint8)
-        tasks = ((self.views[view], tracks.pixels[middle[own]]) for view, own in points.items())
+        chosen = np.flatnonzero(rank_within(tracks.point, self.bundle.support[tracks.view]) == 0)
+        points, colours = indices_by(tracks.view[chosen]), np.empty((len(tracks), 3), np.uint8)
+        tasks = ((self.views[view], tracks.pixels[chosen[own]]) for view, own in points.items())
         for own, found in zip(points.values(), context.map("colouring", _remembered_colours, tasks), strict=True):
             colours[own] = found
         return colours

@@ -33,13 +33,6 @@ def most_similar(descriptors: Array, neighbours: int) -> Candidates:
     return unique_pairs(np.concatenate(pairs), np.clip(np.concatenate(scores), 0, 1))
 
 
-def sequence_pairs(count: int, window: int) -> Array:
-    """Each view with the next few."""
-    first = np.repeat(np.arange(count), window)
-    pairs = np.column_stack([first, first + np.tile(np.arange(1, window + 1), count)])
-    return pairs[pairs[:, 1] < count]
-
-
 def rescored(scene: Scene, context: Context, pairs: Array, neighbours: int) -> Scene:
     """The scene with these pairs as candidates, scored by matching their first features, and each view's best kept."""
     context.map("features", _prepare, ((scene.views[view],) for view in range(len(scene.views))))

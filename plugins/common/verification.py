@@ -6,7 +6,7 @@ import numpy as np
 
 from recon.core import Array, Context, Edges, Group, LocalModel, Scene
 from recon.geometry.arrays import Record, spread
-from recon.geometry.graphs import adjacency, best_path_products, components, pair_keys
+from recon.geometry.graphs import adjacency, best_path_products, components, pair_keys, pairs_apart
 from recon.geometry.poses import centres_of, rotate, transposed
 from recon.geometry.triangulation import triangulate_pairs
 from recon.plugins.common.pairs import Verified, group_matches
@@ -72,7 +72,7 @@ def match_misses(model: LocalModel, pairs: Array, found: list[Verified]) -> tupl
 def check(context: Context, group: Group, model: LocalModel) -> Checked | None:
     """The covisibility filter and ray verification. Gives the largest part of the model that holds together."""
     count = len(model)
-    edges = _near_in_time(count) if group.consecutive else np.column_stack(np.triu_indices(count, 1))
+    edges = pairs_apart(count, (1, 3, 9)) if group.consecutive else np.column_stack(np.triu_indices(count, 1))
     direct = np.maximum(overlaps(model, edges), overlaps(model, edges[:, ::-1]))
 
     row = np.full(len(group.views), -1)
@@ -98,10 +98,6 @@ def check(context: Context, group: Group, model: LocalModel) -> Checked | None:
     miss = float(np.median(by_rays[agree])) if agree.any() else np.inf
     whole = model if kept.all() else model.select(kept)
     return Checked(whole, model.view[edges], np.maximum(weight, MIN_COVISIBILITY), miss)
-
-
-def _near_in_time(count: int) -> Array:
-    return np.concatenate([np.arange(max(count - gap, 0))[:, None] + [0, gap] for gap in (1, 3, 9)])
 
 
 def infer(scene: Scene, context: Context, groups: list[Array], consecutive: bool = False) -> list[Checked | None]:

@@ -31,7 +31,7 @@ class Loops(Linker):
 
     retrieval: str = "vlad"
     """The `retrieve` stage that proposes pairs, such as dino."""
-    similarity: Annotated[float, Gt(0), Lt(1)] = 0.7
+    similarity: Annotated[float, Gt(0), Lt(1)] = 0.5
     """A frame is a keyframe once its thumbnail's correlation with the last one's falls below this."""
     min_gap: Annotated[int, Ge(1)] = 100
     """The fewest frames between the ends of a loop."""
@@ -48,7 +48,7 @@ class Loops(Linker):
             return scene
         blocks = [posed[start : start + _BLOCK] for start in range(0, len(posed), _BLOCK)]
         picks = context.map("keyframes", _distinct, (([scene.views[v] for v in b], self.similarity) for b in blocks))
-        ends = posed[np.flatnonzero(np.diff(scene.poses.component[posed]))[:, None] + [0, 1]].ravel()
+        ends = posed[np.flatnonzero(np.diff(scene.poses.component[posed]))[:, None] + np.arange(2)].ravel()
         keys = np.union1d(np.concatenate([block[own] for block, own in zip(blocks, picks, strict=True)]), ends)
 
         found = retriever.run(Scene(scene.views.select(keys), scene.cameras), context).candidates
@@ -106,7 +106,7 @@ def _matched(scene: Scene, context: Context, pairs: Array) -> Candidates:
 
 
 def _distinct(context: Context, views: list[View], similarity: float) -> list[int]:
-    rows, last = [], None
+    rows, last = list[int](), None
     for row, view in enumerate(views):
         thumbnail = read_grey(view, _THUMBNAIL).astype(np.float32)
         descriptor = unit((thumbnail - thumbnail.mean(1, keepdims=True)).ravel())  # sky and ground are in every frame

@@ -7,7 +7,8 @@ import numpy as np
 from annotated_types import Ge
 
 from recon.core import Context, Retriever, Scene
-from recon.plugins.common.retrieval import most_similar, rescored, sequence_pairs, vlad_descriptors
+from recon.geometry.graphs import pairs_apart
+from recon.plugins.common.retrieval import most_similar, rescored, vlad_descriptors
 from recon.plugins.retrieve.simple import Exhaustive, gps_pairs
 
 
@@ -23,5 +24,5 @@ class Auto(Retriever):
         if len(views) <= 3 * self.neighbours:
             return Exhaustive().run(scene, context)
         alike = most_similar(vlad_descriptors(views, context), self.neighbours).pairs
-        pairs = np.concatenate([alike, gps_pairs(views, self.neighbours // 2), sequence_pairs(len(views), 3)])
+        pairs = np.concatenate([alike, gps_pairs(views, self.neighbours // 2), pairs_apart(len(views), (1, 2, 3))])
         return rescored(scene, context, pairs, self.neighbours)

@@ -9,7 +9,8 @@ from annotated_types import Ge
 
 from recon.core import Array, Context, InputError, Retriever, Scene, Views
 from recon.geometry.geodesy import to_earth_centred
-from recon.plugins.common.retrieval import rescored, sequence_pairs
+from recon.geometry.graphs import pairs_apart
+from recon.plugins.common.retrieval import rescored
 
 _MOST_EXHAUSTIVE = 2000
 
@@ -35,7 +36,7 @@ class Sequence(Retriever):
     """Views on each side."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
-        return rescored(scene, context, sequence_pairs(len(scene.views), self.window), 2 * self.window)
+        return rescored(scene, context, pairs_apart(len(scene.views), range(1, self.window + 1)), 2 * self.window)
 
 
 @dataclass(frozen=True)

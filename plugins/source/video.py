@@ -66,7 +66,7 @@ class Video(Masked):
 
 def _write(frame: Frame, folder: Path) -> tuple[str, str, tuple[int, ...], float]:
     path, pixels = folder / f"{frame.index:06d}.jpg", frame.rgb()
-    write_atomically(path, encode_jpeg(pixels))
+    write_atomically(path, encode_jpeg(pixels, 93))
     return path.name, file_digest(path), pixels.shape[1::-1], frame.time
 
 

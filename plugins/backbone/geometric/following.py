@@ -44,29 +44,30 @@ class _Live(Table):
 def follow_points(context: Context, views: list[View], count: int) -> Tracks:
     """Tracks through the views, with about `count` alive in each."""
     size = size_with_area(views[0].size, _PIXELS)
-    previous, seen, born, filled = read_grey(views[0], size), [], 0, 0
+    previous, seen, born, filled = np.zeros((2, 2), np.uint8), [], 0, 0
     live = _Live.born(previous, np.empty((0, 2)), np.empty(0, int), np.zeros(2))
     for row, view in enumerate(views):
-        image, mask = read_grey(view, size) if row else previous, read_mask(view, size)
+        image, mask = read_grey(view, size), read_mask(view, size)
+        half = cv2.pyrDown(image)
         if len(live):
-            live = _advanced(live, previous, image)
+            live = _advanced(live, previous, half, image)
         if mask is not None:
             live = live.select(mask[tuple(live.pixels.astype(int).T[::-1])])
         if len(live) <= _REFILL * filled:
-            corners = _corners(image, mask, live.pixels, count)
+            corners = _corners(half, mask, live.pixels, count)
             velocity = np.median(live.velocity, axis=0) if len(live) else np.zeros(2)
             live = _Live.concatenate([live, _Live.born(image, corners, born + np.arange(len(corners)), velocity)])
             born, filled = born + len(corners), len(live)
-        zoom, previous = np.divide(view.size, size), image
+        zoom, previous = np.divide(view.size, size), half
         seen.append((live.label, np.full(len(live), row), live.pixels * zoom, 1 / (live.error * zoom[0])))
-    tracks = Tracks.from_labels(*map(np.concatenate, zip(*seen, strict=True)))
+    tracks = Tracks.from_parts(seen)
     return tracks.select(tracks.lengths >= min(3, len(views)))
 
 
-def _advanced(live: _Live, previous: Array, image: Array) -> _Live:
-    """The points that are found again in the next frame."""
+def _advanced(live: _Live, previous: Array, half: Array, image: Array) -> _Live:
+    """The points that are found again in the next frame. `previous` and `half` are the two frames at half size."""
     warp = live.warp.copy()
-    warp[:, :, 2] = predicted = _flow(previous, image, live.pixels, live.velocity, 11)
+    warp[:, :, 2] = predicted = _flow(previous, half, live.pixels, live.velocity, 8)
     warp, correlation, error = align_patches(image, live.patch, warp)
     step = patch_steps(warp)
     good = (correlation > _MIN_CORRELATION) & (norm(warp[:, :, 2] - predicted) < 3) & _inside(image, warp[:, :, 2])
@@ -77,26 +78,26 @@ def _advanced(live: _Live, previous: Array, image: Array) -> _Live:
     # Blur or a jolt: keep what a wider window follows there and back, with the patches as they now look.
     lost = live.select(~good)
     velocity = np.median(moved.velocity[good], axis=0) if good.sum() > 10 else np.zeros(2)
-    there = _flow(previous, image, lost.pixels, velocity, 23)
-    found = (norm(_flow(image, previous, there, -velocity, 23) - lost.pixels) < 0.7) & _inside(image, there)
+    there = _flow(previous, half, lost.pixels, velocity, 16)
+    found = (norm(_flow(half, previous, there, -velocity, 16) - lost.pixels) < 0.7) & _inside(image, there)
     again = _Live.born(image, there[found], lost.label[found], (there - lost.pixels)[found], 3 * _FLOOR)
     return _Live.concatenate([moved.select(good), again])
 
 
 def _flow(first: Array, second: Array, pixels: Array, velocity: Array, window: int) -> Array:
-    start, guess = (np.ascontiguousarray(each - 0.5, np.float32) for each in (pixels, pixels + velocity))
-    options = {"maxLevel": 4, "criteria": (3, 8, 0.1), "flags": cv2.OPTFLOW_USE_INITIAL_FLOW}
+    start, guess = (np.ascontiguousarray((each - 0.5) / 2, np.float32) for each in (pixels, pixels + velocity))
+    options = {"maxLevel": 3, "criteria": (3, 8, 0.05), "flags": cv2.OPTFLOW_USE_INITIAL_FLOW}
     end, found, _ = cv2.calcOpticalFlowPyrLK(first, second, start, guess, winSize=(window, window), **options)
-    return np.where(found > 0, end + 0.5, -100.0)
+    return np.where(found > 0, 2 * end + 0.5, -100.0)
 
 
 def _inside(image: Array, pixels: Array) -> Array:
     return np.all((pixels > SIDE / 2) & (pixels < np.subtract(image.shape[::-1], SIDE / 2)), axis=1)
 
 
-def _corners(image: Array, mask: Array | None, taken: Array, count: int) -> Array:
+def _corners(half: Array, mask: Array | None, taken: Array, count: int) -> Array:
     """The best corner in each cell of a grid that has no point yet."""
-    response = cv2.cornerMinEigenVal(cv2.pyrDown(image), 3)
+    response = cv2.cornerMinEigenVal(half, 3)
     response[:4] = response[-4:] = response[:, :4] = response[:, -4:] = 0
     if mask is not None:
         response *= mask[::2, ::2]

@@ -9,6 +9,7 @@ from recon.geometry.adjustment import FOCAL, K1, Adjustment, adjust, free_intrin
 from recon.geometry.arrays import indices_by, norm
 from recon.geometry.bundle import Bundle
 from recon.geometry.estimation import fit_fundamental
+from recon.geometry.graphs import pairs_apart
 from recon.geometry.poses import fill_poses
 from recon.geometry.solver import Loss
 from recon.plugins.backbone.geometric.following import follow_points
@@ -30,7 +31,7 @@ def reconstruct_frames(group: Group, context: Context, points: int) -> Bundle | 
     tracks = context.remember(None, follow_points, [views[row] for row in range(len(views))], points)
     rows = indices_by(tracks.view)
     keys = np.array(_keyframes(tracks, rows, _MOTION * cameras.diagonal.max()), int)
-    pairs = np.concatenate([np.arange(max(len(keys) - gap, 0))[:, None] + [0, gap] for gap in _GAPS])
+    pairs = pairs_apart(len(keys), _GAPS)
     unknown = bool(cameras.doubt.any())
     found = [_shared(tracks, rows[first], rows[second], unknown) for first, second in keys[pairs]]
     linked = [len(each) >= MIN_INLIERS for each in found]

@@ -19,7 +19,7 @@ from recon.plugins.common.results import Model, models
 from recon.plugins.export.report.facts import facts_of
 
 _MOST_POINTS = 40_000
-_MOST_PHOTOS = 3000
+_MOST_PHOTOS = 400
 _PHOTO_PIXELS = 60_000, 12_000_000  # in each thumbnail, and in all of them
 
 

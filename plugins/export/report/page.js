@@ -20,10 +20,11 @@ function fillTable(id, rows) {
 function showView(index) {
   const view = modelViews()[index], photos = drawings[view.model].photos;
   byId("view").selectedIndex = index;
-  byId("photo").hidden = !(index in photos);
-  byId("photo").src = `data:image/jpeg;base64,${photos[index] ?? ""}`;
+  const shown = Object.keys(photos).reduce((a, b) => (Math.abs(b - index) < Math.abs(a - index) ? b : a));
+  byId("photo").src = `data:image/jpeg;base64,${photos[shown]}`;
   byId("caption").textContent =
-    `${view.name}: ${view.observations} points, ${view.error} px off${view.flag ? `; ${view.flag}` : ""}`;
+    `${view.name}: ${view.observations} points, ${view.error} px off${view.flag ? `; ${view.flag}` : ""}` +
+    (Number(shown) === index ? "" : `. The photo is ${modelViews()[shown].name}, the nearest that this page holds.`);
 }
 
 function drawScene(drawing, views) {

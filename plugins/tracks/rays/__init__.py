@@ -1,7 +1,9 @@
 """The sparse ray field (GRF-Recon): a few confident rays of each keyframe, matched in its neighbours."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated
+from functools import lru_cache
+from typing import Annotated, Any
 
 import numpy as np
 import scipy
@@ -20,6 +22,7 @@ _PIXELS = 500_000
 _TIGHT = 1.0  # pixels
 _MIN_PARALLAX = 1.0  # degrees
 _MOST_LOOPS = 3
+_BLOCK = 24  # keyframes a task
 
 
 @dataclass(frozen=True)
@@ -58,7 +61,8 @@ class Rays(Tracker):
             tasks.append(
                 (self, [scene.views[v] for v in model.view], model, len(near), [heads.get(v) for v in model.view])
             )
-        found = context.map("matching rays", _match_keyframe, tasks)
+        blocks = ((tasks[start : start + _BLOCK],) for start in range(0, len(tasks), _BLOCK))
+        found = [tracks for block in context.map("matching rays", _match_block, blocks) for tracks in block]
         found = [tracks.replace(view=views[tracks.view]) for tracks, views in zip(found, models, strict=True)]
         return scene.with_tracks("rays", Tracks.concatenate([Tracks.empty(), *found]))
 
@@ -68,12 +72,22 @@ def _ray_heads(scene: Scene) -> dict[int, Array]:
     return {v: m.rays[row] for m in scene.locals if m.rays is not None for row, v in enumerate(m.view.tolist())}
 
 
+def _match_block(context: Context, keyframes: list[Any]) -> list[Tracks]:
+    read = lru_cache(16)(read_grey)
+    return [_match_keyframe(read, *each) for each in keyframes]
+
+
 def _match_keyframe(
-    context: Context, options: Rays, views: list[View], model: LocalModel, near: int, heads: list[Array | None]
+    read: Callable[..., Array],
+    options: Rays,
+    views: list[View],
+    model: LocalModel,
+    near: int,
+    heads: list[Array | None],
 ) -> Tracks:
     """The rays of the first view. The next `near` views are posed with it, and the rest only roughly."""
     sizes = [size_with_area(view.size, _PIXELS) for view in views]
-    images = [read_grey(view, size) for view, size in zip(views, sizes, strict=True)]
+    images = [read(view, size) for view, size in zip(views, sizes, strict=True)]
     pixels = sample_rays(model, images[0], read_mask(views[0], sizes[0]), heads[0], options.count)
     xyz, label = model.lift(0, pixels)[0], np.arange(len(pixels))
     seen = [(label, 0 * label, pixels, np.full(len(label), 4 * sizes[0][0] / views[0].size[0]))]
@@ -82,7 +96,7 @@ def _match_keyframe(
         good = weight > 0
         seen.append((label[good], np.full(good.sum(), row), found[good], weight[good]))
     seen = [(a, b, _through_head(model, row, heads[row], c), d) for row, (a, b, c, d) in enumerate(seen)]
-    tracks = Tracks.from_labels(*map(np.concatenate, zip(*seen, strict=True))).replace(name=label, xyz=xyz)
+    tracks = Tracks.from_parts(seen).replace(name=label, xyz=xyz)
 
     # Where the rays meet closely at a good angle, that tells the depth better than the model does.
     bundle = Bundle(model.cam_from_local, np.arange(len(views)), model.cameras, tracks.observed(tracks.view <= near))

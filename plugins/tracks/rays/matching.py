@@ -14,7 +14,9 @@ from recon.geometry.poses import centres_of
 _DEPTH_SHARE = 0.5  # of the joint confidence
 _CONFIDENCE, _DEPTH_GRADIENT = 0.8, 0.2
 _RAY, _GRADIENT, _PHOTO = 0.6, 0.2, 0.2
-_REACH, _SIDE = 7, 7  # of the search and of the patch, in pixels
+_REACH, _SIDE = 7, 5  # of the search and of the patch, in pixels
+_WIDE = _SIDE + 2 + 2 * _REACH
+_CANDIDATES = (2 * _REACH + 1) * _WIDE  # with some between the rows that are not used
 _FAR_ANGLE = 0.1  # the point-to-ray distance over range that costs as much as a wholly different patch
 _MIN_CORRELATION = 0.9
 
@@ -66,33 +68,40 @@ def _searched(
     centre, right, down = np.nan_to_num(pair.project(other, patch) * zoom[other], nan=-1e3).swapaxes(0, 1)
     warps = np.stack([right - centre, down - centre, centre], axis=2)
     angle = 1 / (pair.cameras.focal[side] * zoom[side, 0])
-    work = np.empty((_SIDE + 2) ** 2, np.float32), np.empty((_SIDE + 2 + 2 * _REACH) ** 2, np.float32)
+    work = np.zeros((3, _WIDE * (_WIDE + 3)), np.float32), np.empty((4, _CANDIDATES), np.float32)
     _search(images[side], images[other], upright_warps(pixels * zoom[side]), warps, angle, *work)
     return warps
 
 
 @kernel
-def _search(source: Array, target: Array, starts: Array, warps: Array, angle: float, patch: Array, area: Array) -> None:
-    """Move each warp by whole steps to the candidate of the least cost."""
-    narrow, wide = _SIDE + 2, _SIDE + 2 + 2 * _REACH
+def _search(source: Array, target: Array, starts: Array, warps: Array, angle: float, work: Array, sums: Array) -> None:
+    """Move each warp by whole steps to the candidate of the least cost. Candidates are summed side by side."""
+    narrow, patch, (area, across, down) = _SIDE + 2, sums[3], (work[0], work[1], work[2])
     for k in range(len(warps)):
         sample_patch(source, starts[k], narrow, patch)
-        sample_patch(target, warps[k], wide, area)
-        least, best_x, best_y = np.inf, 0, 0
-        for candidate in range((2 * _REACH + 1) ** 2):
-            y, x = candidate // (2 * _REACH + 1), candidate % (2 * _REACH + 1)
-            photo = product = own = theirs = np.float32(1e-3)
-            for row in range(1, narrow - 1):
-                for column in range(1, narrow - 1):
-                    i, j = np.uint32(row * narrow + column), np.uint32((y + row) * wide + x + column)
-                    one, a, b = np.uint32(1), np.uint32(narrow), np.uint32(wide)
-                    gx, gy = patch[i + one] - patch[i - one], patch[i + a] - patch[i - a]
-                    hx, hy = area[j + one] - area[j - one], area[j + b] - area[j - b]
-                    photo, product = photo + abs(patch[i] - area[j]), product + gx * hx + gy * hy
-                    own, theirs = own + gx * gx + gy * gy, theirs + hx * hx + hy * hy
-            cost = _RAY * math.hypot(x - _REACH, y - _REACH) * angle / _FAR_ANGLE + _PHOTO * photo / (64 * _SIDE**2)
-            cost += _GRADIENT * (1 - product / math.sqrt(own * theirs))
-            if cost < least:
-                least, best_x, best_y = cost, x - _REACH, y - _REACH
+        sample_patch(target, warps[k], _WIDE, area)
+        for j in range(_WIDE * _WIDE):
+            across[j], down[j] = area[j + _WIDE + 2] - area[j + _WIDE], area[j + 2 * _WIDE + 1] - area[j + 1]
+        for c in range(_CANDIDATES):
+            sums[0, c] = sums[1, c] = sums[2, c] = 1e-3
+        energy = 1e-3
+        for row in range(_SIDE):
+            for column in range(_SIDE):
+                i, j = (row + 1) * narrow + column + 1, row * _WIDE + column
+                value, gx, gy = patch[i], patch[i + 1] - patch[i - 1], patch[i + narrow] - patch[i - narrow]
+                energy += gx * gx + gy * gy
+                values, hx, hy = area[j + _WIDE + 1 :], across[j:], down[j:]
+                for c in range(_CANDIDATES):
+                    sums[0, c] += abs(value - values[c])
+                    sums[1, c] += gx * hx[c] + gy * hy[c]
+                    sums[2, c] += hx[c] * hx[c] + hy[c] * hy[c]
+        least, best_x, best_y = math.inf, 0, 0
+        for y in range(-_REACH, _REACH + 1):
+            for x in range(-_REACH, _REACH + 1):
+                c = (y + _REACH) * _WIDE + x + _REACH
+                cost = _RAY * math.sqrt(x * x + y * y) * angle / _FAR_ANGLE + _PHOTO * sums[0, c] / (64 * _SIDE**2)
+                cost += _GRADIENT * (1 - sums[1, c] / math.sqrt(energy * sums[2, c]))
+                if cost < least:
+                    least, best_x, best_y = cost, x, y
         for axis in range(2):
             warps[k, axis, 2] += best_x * warps[k, axis, 0] + best_y * warps[k, axis, 1]
