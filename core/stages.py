@@ -177,7 +177,11 @@ class DepthEstimator(Stage, ABC):
     def estimate(self, views: tuple[View, ...], model: LocalModel, context: Context) -> DepthMap:
         """The depth of the first view, in the units of `model`, which poses it and its neighbours."""
 
+    def measured(self, view: View) -> DepthMap | None:
+        """A view's depth if it is known without poses, as from a sensor. All views have one unit."""
+        return None
+
 
 STEP_KINDS = ("source", "retrieve", "cluster", "merge", "map", "link", "tracks", "refine", "export")
-TOOL_KINDS = ("features", "matcher", "judge", "backbone")
-"""A tool may use those before it."""
+TOOL_KINDS = ("features", "matcher", "judge", "backbone", "depth")
+"""A tool may use those before it, and a backbone may use measured depth."""

@@ -185,12 +185,12 @@ class Problem:
     def _priors(self, bundle: Bundle) -> list[Term]:
         cameras, priors = bundle.cameras, self.adjustment.priors
         offset = intrinsics_vector(cameras.params) - intrinsics_vector(cameras.prior)
-        terms = [_prior_term(offset, intrinsics_sigma(cameras), self.camera_columns)]
+        terms = [Term.prior(offset, intrinsics_sigma(cameras), self.camera_columns)]
         if priors:
             now, then = bundle.cam_from_world, priors.cam_from_world
             turn = log_rotation(now[:, :, :3] @ transposed(then[:, :, :3]))
             offset = np.nan_to_num(np.hstack([turn, centres_of(now) - centres_of(then)]))
-            terms.append(_prior_term(offset, priors.sigma, self.pose_columns))
+            terms.append(Term.prior(offset, priors.sigma, self.pose_columns))
         return terms
 
     def _moved(self, bundle: Bundle, step: Array) -> Bundle:
@@ -204,8 +204,3 @@ class Problem:
 
 def _squares(bundle: Bundle) -> Array:
     return np.einsum("ij,ij->i", bundle.residuals, bundle.residuals) * bundle.tracks.weight**2
-
-
-def _prior_term(offset: Array, sigma: Array, columns: Array) -> Term:
-    free = columns >= 0
-    return Term((offset[free] / sigma[free])[:, None], 1 / sigma[free][:, None, None], columns[free][:, None])

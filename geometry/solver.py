@@ -157,6 +157,12 @@ class Term:
     weight: Array | float = 1.0
     loss: Loss = Loss()
 
+    @classmethod
+    def prior(cls, offset: Array, sigma: Array, columns: Array) -> "Term":
+        """Pulls each free parameter back by its offset from where it is expected."""
+        free = columns >= 0
+        return cls((offset[free] / sigma[free])[:, None], 1 / sigma[free][:, None, None], columns[free][:, None])
+
     @property
     def squares(self) -> Array:
         """Each residual's squared length."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from recon.core import Context, Stage
+from recon.core import Context, DepthEstimator, Stage
 from recon.core.context import WORK_FOLDER, Result
 from recon.core.stages import TOOL_KINDS
 from recon.pipelines.cache import Cache, code_version
@@ -41,9 +41,11 @@ class RunContext(Context):
         self.cache: Cache = worker_context(setup).cache if executor else Cache(setup.out / WORK_FOLDER / "cache")
         # An answer depends on its own tool and on those that this tool may use.
         self.tool_keys: dict[str | None, str] = {None: ""}
-        key = ""
+        key, own = "", {kind: self.key_of(setup.tools[kind]) for kind in TOOL_KINDS}
+        if type(self.tool("depth")).measured is not DepthEstimator.measured:
+            own["backbone"] += own["depth"]
         for kind in TOOL_KINDS:
-            key = self.tool_keys[kind] = digest([key, self.key_of(setup.tools[kind])])
+            key = self.tool_keys[kind] = digest([key, own[kind]])
 
     def key_of(self, stage: Stage) -> str:
         """A digest of a stage's code and options, and of those of its delegates that are installed."""

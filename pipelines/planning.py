@@ -11,7 +11,7 @@ from recon.core.errors import unknown
 from recon.core.registry import Registry
 from recon.core.stages import STEP_KINDS, TOOL_KINDS
 
-DEFAULT_TOOLS = {"features": "sift", "matcher": "nearest", "judge": "geometric", "backbone": "auto"}
+DEFAULT_TOOLS = {"features": "sift", "matcher": "nearest", "judge": "geometric", "backbone": "auto", "depth": "auto"}
 _POSE_KINDS = ("retrieve", "cluster", "merge", "map")
 
 
@@ -99,7 +99,8 @@ def starting_from_model(pipeline: Pipeline) -> Pipeline:
     """With poses taken from a model, and without the steps whose only job was to give them."""
     for kind in _POSE_KINDS:
         pipeline = pipeline.using(kind, [])
-    return pipeline.using("source", ["model"])
+    specs = (Spec("source", "model", s.options) if s.kind == "source" else s for s in pipeline.specs)
+    return Pipeline(pipeline.name, pipeline.description, tuple(specs))
 
 
 def plan(pipeline: Pipeline, settings: Mapping[str, Any], registry: Registry) -> Plan:

@@ -6,7 +6,7 @@ from importlib import import_module
 from recon.core import Stage, hookimpl
 
 _STAGES = {
-    "source": {"auto": "auto:Auto", "folder": "folder:Folder", "video": "video:Video", "rendered": "rendered:Rendered"},
+    "source": {"auto": "auto:Auto", "folder": "folder:Folder", "video": "video:Video", "rendered": "rendered:Rendered", "model": "model:Model",},
     "retrieve": {
         "auto": "auto:Auto",
         "vlad": "vlad:Vlad",
@@ -29,7 +29,7 @@ _STAGES = {
         "ceres": "ceres:Ceres",
         "patches": "patches:Patches",
         "level": "level:Level",
-        "ray-field": "ray_field:RayField",
+        "ray-field": "ray_field:RayField", "epo": "epo:Epo",
     },
     "export": {
         "colmap": "colmap:Colmap",
@@ -38,7 +38,7 @@ _STAGES = {
         "splat": "trainers:Splat",
         "nerfstudio": "trainers:Nerfstudio",
         "openmvs": "trainers:OpenMvs",
-        "ply": "plain:Ply",
+        "ply": "plain:Ply", "dense": "dense:Dense",
         "tum": "plain:Tum",
         "kitti": "plain:Kitti",
     },
@@ -46,6 +46,7 @@ _STAGES = {
     "matcher": {"nearest": "nearest:Nearest"},
     "judge": {"geometric": "geometric:Geometric"},
     "backbone": {"auto": "geometric:Geometric", "geometric": "geometric:Geometric"},
+    "depth": {"auto": "auto:Auto", "stereo": "stereo:Stereo", "backbone": "backbone:FromBackbone", "files": "files:Files"},
 }
 
 

@@ -21,9 +21,8 @@ from recon.geometry.poses import (
     rotation_angle,
     transform,
 )
-from recon.pipelines.testing import render, true_poses
-
-__all__ = ["render", "true_poses"]
+from recon.pipelines.testing import render as render
+from recon.pipelines.testing import true_poses
 
 RECON = [sys.executable, "-c", "from recon.cli.main import main; main()"]
 

@@ -15,6 +15,7 @@ from recon.plugins.common.frames import in_known_frame
 Solver = Callable[[Bundle, Adjustment], Bundle]
 
 MIN_OBSERVATIONS = 8
+UNDONE = "{} made the model worse by its own evidence, and was undone."
 _MIN_PARALLAX = 0.3  # degrees
 _MIN_ZOOM_GAIN = 0.15  # blur and a rolling shutter make separate cameras gain less than this
 

@@ -34,10 +34,23 @@ def sparse_depth(bundle: Bundle, side: int = GRID) -> tuple[Array, Array]:
     for row in np.flatnonzero(bundle.support):
         own, known = slice(starts[row], starts[row + 1]), np.zeros((side, side), np.float32)
         known[cells[own, 1], cells[own, 0]] = np.maximum(z[own], 1e-9)
-        empty = (known == 0).astype(np.uint8)
-        distance, nearest = cv2.distanceTransformWithLabels(empty, cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL)
-        depth[row], confidence[row] = known[known > 0][nearest - 1], 1 / (1 + (distance / _REACH) ** 2)
+        depth[row], confidence[row] = filled(known)
     return depth, confidence
+
+
+def resampled(grids: Array, shape: tuple[int, ...]) -> Array:
+    """Grids over an image, on the last two axes, with other numbers of rows and columns. Values are not mixed."""
+    rows, columns = (((np.arange(new) + 0.5) * old / new).astype(int) for new, old in zip(shape, grids.shape[-2:], strict=True))
+    return grids[..., rows[:, None], columns]
+
+
+def filled(known: Array) -> tuple[Array, Array]:
+    """A grid of depths with each zero replaced by the nearest depth, and a confidence that falls with its distance."""
+    if not known.any():
+        return known + 1, known
+    empty = (known == 0).astype(np.uint8)
+    distance, nearest = cv2.distanceTransformWithLabels(empty, cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL)
+    return known[known > 0][nearest - 1], 1 / (1 + (distance / _REACH) ** 2)
 
 
 def typical_depth(model: LocalModel) -> float:
@@ -80,11 +93,10 @@ def world_model(scene: Scene) -> LocalModel:
     for model in scene.locals:
         if (similarity := world_from_local(model, scene)) is None:
             continue
-        rows, columns = (((np.arange(GRID) + 0.5) * side / GRID).astype(int) for side in model.depth.shape[1:])
         own = model.confidence.mean((1, 2), dtype=np.float32)
-        better = np.flatnonzero((own > sureness[model.view]) & scene.poses.posed[model.view])
-        views, cells = model.view[better], np.ix_(better, rows, columns)
-        depth[views], confidence[views] = model.depth[cells] * scale_of(similarity), model.confidence[cells]
-        sureness[views] = own[better]
+        better = (own >= sureness[model.view]) & scene.poses.posed[model.view]
+        views = model.view[better]
+        depth[views] = resampled(model.depth[better], (GRID, GRID)) * scale_of(similarity)
+        confidence[views], sureness[views] = resampled(model.confidence[better], (GRID, GRID)), own[better]
     cameras = scene.cameras.select(scene.views.camera)
     return LocalModel(np.arange(len(depth)), scene.poses.cam_from_world, cameras, depth, confidence, "world")

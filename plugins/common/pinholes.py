@@ -31,3 +31,25 @@ def warp_map(source: Cameras, target: Cameras) -> Array:
     coarse = source.project(0, target.rays(0, (pixel_grid(cells) - 1) * _STEP)) - 0.5
     fine = cv2.resize(np.nan_to_num(coarse, nan=-1e4).astype(np.float32), None, fx=_STEP, fy=_STEP)
     return fine[_STEP : _STEP + height, _STEP : _STEP + width]
+
+
+def resized(camera: Cameras, size: tuple[int, int]) -> Cameras:
+    """One camera for its image at another size."""
+    zoom = np.concatenate([np.tile(np.divide(size, camera.size[0]), 2), np.ones(4)])
+    return camera.replace(size=np.array([size]), params=camera.params * zoom, prior=camera.prior * zoom)
+
+
+def straightened(image: Array, camera: Cameras, interpolation: int = cv2.INTER_LINEAR) -> Array:
+    """An image of any size as its camera would have taken it without distortion, at the same focal length."""
+    if not (camera.params[0, 4:].any() or camera.fisheye[0]):
+        return image
+    camera = resized(camera, (image.shape[1], image.shape[0]))
+    source = warp_map(camera, Cameras.known(camera.size[0], camera.params[0, :4]))
+    return cv2.remap(image, source, None, interpolation, None, cv2.BORDER_REPLICATE)
+
+
+def matrices(params: Array) -> Array:
+    """The 3x3 calibration matrices of rows that begin with fx, fy, cx and cy."""
+    found = np.tile(np.eye(3), (*params.shape[:-1], 1, 1))
+    found[..., [0, 1, 0, 1], [0, 1, 2, 2]] = params[..., :4]
+    return found

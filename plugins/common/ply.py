@@ -11,14 +11,22 @@ _VERTEX = np.dtype([("xyz", "<f4", 3), ("colour", "u1", 3)])
 _PROPERTIES = [f"float {axis}" for axis in "xyz"] + [f"uchar {channel}" for channel in ("red", "green", "blue")]
 
 
-def ply_bytes(xyz: Array, colours: Array) -> bytes:
-    """A binary file of coloured points."""
+def ply_header(count: int) -> bytes:
+    """The start of a binary file of coloured points. Its length does not depend on their number."""
+    lines = ["ply", "format binary_little_endian 1.0", f"comment {' ' * (12 - len(str(count)))}recon"]
+    return "\n".join([*lines, f"element vertex {count}", *(f"property {p}" for p in _PROPERTIES), "end_header\n"]).encode()
+
+
+def ply_vertices(xyz: Array, colours: Array) -> Array:
+    """Points as the file holds them."""
     vertices = np.empty(len(xyz), _VERTEX)
     vertices["xyz"], vertices["colour"] = xyz, colours
-    lines = ["ply", "format binary_little_endian 1.0", f"element vertex {len(xyz)}"]
-    return (
-        "\n".join([*lines, *(f"property {each}" for each in _PROPERTIES), "end_header\n"]).encode() + vertices.tobytes()
-    )
+    return vertices
+
+
+def ply_bytes(xyz: Array, colours: Array) -> bytes:
+    """A whole file."""
+    return ply_header(len(xyz)) + ply_vertices(xyz, colours).tobytes()
 
 
 def read_points(path: Path) -> Array:

@@ -12,6 +12,7 @@ from recon.core import Array, Cameras, InputError, Scene, Views
 from recon.geometry.cameras import LAYOUTS, CameraModel, expand_params
 from recon.geometry.orientation import MIRRORED, chain, roll, turn_camera, turn_size, undo
 from recon.plugins.common.colmap_reading import read_model
+from recon.plugins.common.pinholes import resized
 from recon.plugins.source.photos import Photo
 
 Trust = Literal["fixed", "prior", "ignore"]
@@ -129,9 +130,7 @@ def matched_by_name(views: Views, model: Scene, path: Path | None) -> tuple[Arra
         if abs(zoom[0] / zoom[1] - 1) > 0.03:
             width, height = camera.size[0]
             raise InputError(f"{view.name} does not have the shape of its camera in {path}, {width} x {height}.")
-        params = camera.params * np.concatenate([zoom, zoom, np.ones(4)])
-        stored = camera.replace(size=np.array([turn_size(view.size, view.turn)]), params=params, prior=params)
-        cameras.append(turn_camera(stored, view.turn))
+        cameras.append(turn_camera(resized(camera, turn_size(view.size, view.turn)), view.turn))
         poses.append(roll(undo(view.turn)).T @ model.poses.cam_from_world[theirs[row]])
         if (cameras[-1].params[:, :2] <= 0).any():
             raise InputError(f"{view.name} is stored mirrored or its focal length in {path} is not positive.")

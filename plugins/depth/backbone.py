@@ -1,0 +1,24 @@
+"""Depth as the backbone predicts it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from recon.core import Context, DepthEstimator, DepthMap, Group, LocalModel, View, Views
+from recon.geometry.graphs import pairs_apart
+from recon.plugins.common.covisibility import scaled_to
+
+
+@dataclass(frozen=True)
+class FromBackbone(DepthEstimator):
+    """Has the backbone reconstruct the view with its neighbours, and scales that depth to the model."""
+
+    def estimate(self, views: tuple[View, ...], model: LocalModel, context: Context) -> DepthMap:
+        columns = {name: [getattr(view, name) for view in views] for name in views[0].fields()}
+        table, pairs = Views.listed(**columns, camera=np.arange(len(views))), pairs_apart(len(views), range(1, 1 + len(views)))
+        cameras = model.cameras.replace(prior=model.cameras.params, doubt=np.zeros(len(views)))
+        local = context.reconstruct(Group(table, cameras, pairs, np.zeros(len(pairs), int)))
+        if local is None or 0 not in local.view:
+            return DepthMap(model.depth[0], model.confidence[0])
+        row = local.rows_of(np.zeros(1, int))[0]
+        return scaled_to(model, DepthMap(local.depth[row], local.confidence[row]))
