@@ -39,8 +39,13 @@ class Context(ABC):
         """`task(context, *arguments)`, computed once. `uses` is the last kind of tool that it calls, if any."""
 
     @abstractmethod
-    def map(self, label: str, task: Callable[..., Result], arguments: Iterable[tuple[Any, ...]]) -> list[Result]:
-        """`task(context, *each)` for each tuple of arguments, spread over the workers, in order."""
+    def map(
+        self, label: str, task: Callable[..., Result], arguments: Iterable[tuple[Any, ...]], runs: Stage | None = None
+    ) -> list[Result]:
+        """`task(context, *each)` for each tuple of arguments, spread over the workers, in order.
+
+        If the stage that the tasks run is given and uses a network, they go to the workers that have a GPU.
+        """
 
     @abstractmethod
     def scratch(self, *key: Any) -> Path:

@@ -21,16 +21,17 @@ class Stage:
     """A step or a tool."""
 
     kind: ClassVar[str]
-    delegates: ClassVar[tuple[str, ...]] = ()
-    """The stages of its kind that it hands work to, through `context.stage`. Users may set their options."""
-
     learned: ClassVar[bool] = False
     """Whether it runs a network, and so belongs on a worker with a GPU."""
 
+    @property
+    def delegates(self) -> tuple[str, ...]:
+        """The stages of its kind that it hands work to, through `context.stage`. Users may set their options."""
+        return ()
+
     def uses_network(self, context: Context) -> bool:
-        """Whether it, or an installed delegate, may run a network."""
-        delegates = [context.stage(self.kind, name) for name in self.delegates]
-        return self.learned or any(each.uses_network(context) and not each.missing() for each in delegates)
+        """Whether it, or a delegate, may run a network."""
+        return self.learned or any(context.stage(self.kind, name).uses_network(context) for name in self.delegates)
 
     def missing(self) -> str | None:
         """If something must be installed first, a sentence that says how."""

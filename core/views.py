@@ -69,4 +69,6 @@ class Views(Table):
     def __getitem__(self, index: int | np.integer[Any]) -> View:
         width, height = self.size[index].tolist()
         name, path, mask = str(self.name[index]), str(self.path[index]), str(self.mask[index])
-        return View(str(self.key[index]), (width, height), int(self.turn[index]), int(self.upright[index]), name, path, mask)
+        return View(
+            str(self.key[index]), (width, height), int(self.turn[index]), int(self.upright[index]), name, path, mask
+        )

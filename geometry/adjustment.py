@@ -15,6 +15,7 @@ from recon.geometry.solver import Loss, NormalEquations, Term, minimize, number_
 
 FOCAL, K1, CX, CY, ASPECT, K2, D3, D4 = range(8)
 """The columns of a mask of free intrinsics."""
+_VIRTUAL_LOSS = Loss("arctan", 5.0)
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class Adjustment:
     intrinsics: Array
     """(cameras, 8): which intrinsics are free."""
     loss: Loss = Loss()
-    """On reprojection errors times their weights."""
+    """On reprojection errors times their weights. Virtual tracks have an arctan loss of their own."""
     iterations: int = 50
     tolerance: float = 1e-5
     points: bool = True
@@ -92,6 +93,7 @@ class Problem:
         self.columns = np.hstack([self.pose_columns, self.camera_columns[bundle.camera]])[:, : self.width]
 
         tracks = bundle.tracks
+        self.imagined = np.flatnonzero(tracks.imagined[tracks.point])
         self.structure = tracks.offsets, tracks.point, tracks.view, np.argsort(tracks.view, kind="stable")
         if not adjustment.points:  # then no two views are coupled, as if each observation had its own point
             self.structure = np.arange(len(tracks.view) + 1), np.arange(len(tracks.view)), *self.structure[2:]
@@ -102,7 +104,7 @@ class Problem:
 
     def cost(self, bundle: Bundle) -> float:
         """The robust sum of squares, with the priors."""
-        return float(self.adjustment.loss.cost(_squares(bundle)).sum()) + sum(t.cost for t in self._priors(bundle))
+        return float(self._robust(Loss.cost, bundle).sum()) + sum(t.cost for t in self._priors(bundle))
 
     def linearize(self, bundle: Bundle) -> Callable[[float], Bundle]:
         """The function from damping to the bundle after one step."""
@@ -121,13 +123,11 @@ class Problem:
 
     def differentiate(self, bundle: Bundle) -> tuple[Array, Array]:
         """The Jacobian and the residuals, weighted for the loss."""
-        weight = bundle.tracks.weight * np.sqrt(self.adjustment.loss.slope(_squares(bundle)))
+        weight = bundle.tracks.weight * np.sqrt(self._robust(Loss.slope, bundle))
         jacobian = np.empty((len(weight), 2, self.width))
-        poses, params, fisheye, xyz, point, view = bundle.kernel_arguments()
-        in_parts(
-            lambda p: reprojection.jacobians(poses, params, fisheye, xyz, point[p], view[p], weight[p], jacobian[p]),
-            len(weight),
-        )
+        arguments = bundle.kernel_arguments()
+        shared, (point, view) = arguments[:5], arguments[5:]
+        in_parts(lambda p: reprojection.jacobians(*shared, point[p], view[p], weight[p], jacobian[p]), len(weight))
         return jacobian, bundle.residuals * weight[:, None]
 
     def pose_steps(self, bundle: Bundle, residuals: Array) -> Array:
@@ -182,6 +182,12 @@ class Problem:
         in_parts(eliminate, len(view))
         return blocks, gradient
 
+    def _robust(self, function: Callable[[Loss, Array], Array], bundle: Bundle) -> Array:
+        squares = np.einsum("ij,ij->i", bundle.residuals, bundle.residuals) * bundle.tracks.weight**2
+        values = function(self.adjustment.loss, squares)
+        values[self.imagined] = function(_VIRTUAL_LOSS, squares[self.imagined])
+        return values
+
     def _priors(self, bundle: Bundle) -> list[Term]:
         cameras, priors = bundle.cameras, self.adjustment.priors
         offset = intrinsics_vector(cameras.params) - intrinsics_vector(cameras.prior)
@@ -200,7 +206,3 @@ class Problem:
         params[:, :2] *= np.exp(np.clip(np.cumsum(by_camera[:, [FOCAL, ASPECT]], axis=1), -1, 1))
         params[:, 2:] += by_camera[:, [CX, CY, K1, K2, D3, D4]]
         return bundle.replace(cam_from_world=poses, cameras=bundle.cameras.replace(params=params))
-
-
-def _squares(bundle: Bundle) -> Array:
-    return np.einsum("ij,ij->i", bundle.residuals, bundle.residuals) * bundle.tracks.weight**2

@@ -47,23 +47,27 @@ class Bundle(Record):
         """The number of observations in each view."""
         return np.bincount(self.tracks.view, minlength=len(self.camera))
 
-    def kernel_arguments(self) -> tuple[Array, Array, Array, Array, Array, Array]:
+    def kernel_arguments(self) -> tuple[Array, Array, Array, Array, Array, Array, Array]:
         """The leading arguments of the kernels in `reprojection`."""
         params, fisheye = self.cameras.params[self.camera], self.cameras.fisheye[self.camera]
-        return self.cam_from_world, params, fisheye, self.tracks.xyz, self.tracks.point, self.tracks.view
+        tracks = self.tracks
+        return self.cam_from_world, params, fisheye, tracks.xyz, tracks.imagined, tracks.point, tracks.view
 
     def triangulated(self, max_error: Array | float) -> Self:
-        """With every point computed afresh, less the observations that miss it by over `max_error` pixels."""
+        """With every real point computed afresh, less the observations that miss it by over `max_error` pixels."""
         tracks, camera = self.tracks, self.camera[self.tracks.view]
         rays = rotate(transposed(self.cam_from_world[:, :, :3])[tracks.view], self.cameras.rays(camera, tracks.pixels))
         origins = centres_of(self.cam_from_world)[tracks.view]
         xyz, kept = triangulate(tracks.offsets, origins, rays, max_error / self.cameras.focal[camera])
-        return self.replace(tracks=tracks.replace(xyz=xyz).observed(kept))
+        xyz[tracks.imagined] = tracks.xyz[tracks.imagined]
+        return self.replace(tracks=tracks.replace(xyz=xyz).observed(kept | tracks.imagined[tracks.point]))
 
     def filtered(self, max_error: Array | float, min_parallax: float = 0.0) -> Self:
-        """Less the observations off by over `max_error` pixels, and the tracks of too little parallax."""
-        bundle = self.replace(tracks=self.tracks.observed(self.errors <= max_error))
-        return bundle.replace(tracks=bundle.tracks.select(bundle.parallax >= min_parallax))
+        """Less the real observations off by over `max_error` pixels, and the tracks of too little parallax."""
+        bundle = self.replace(
+            tracks=self.tracks.observed((self.errors <= max_error) | self.tracks.imagined[self.tracks.point])
+        )
+        return bundle.replace(tracks=bundle.tracks.select((bundle.parallax >= min_parallax) | bundle.tracks.imagined))
 
     def split_cameras(self, which: Array) -> Self:
         """With a camera of its own for every view of the cameras picked by a mask."""

@@ -16,7 +16,7 @@ def _announce_compiling() -> None:
     """Log once if anything has to be compiled rather than loaded."""
     from numba.core import event
 
-    class Listener(event.Listener):  # type: ignore[misc]
+    class Listener(event.Listener):
         told = False
 
         def on_start(self, _: Any) -> None:

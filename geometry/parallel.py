@@ -18,7 +18,7 @@ def core_count() -> int:
 def in_parts(work: Callable[[slice], object], count: int, least: int = 8000) -> None:
     """Call `work` on slices that cover `range(count)`, at the same time. It must free the GIL to gain anything.
 
-    A slice has at least `least` items. Off the main thread it is called once: there, other tasks already keep the cores busy.
+    A slice has at least `least` items. Off the main thread it is called once: other tasks keep the cores busy.
     """
     parts = max(min(core_count(), count // least), 1) if threading.current_thread() is threading.main_thread() else 1
     first, *rest = (slice(count * part // parts, count * (part + 1) // parts) for part in range(parts))

@@ -16,7 +16,15 @@ _BEHIND = 1e4
 
 @kernel
 def residuals(
-    poses: Array, params: Array, fisheye: Array, xyz: Array, point: Array, view: Array, pixels: Array, out: Array
+    poses: Array,
+    params: Array,
+    fisheye: Array,
+    xyz: Array,
+    imagined: Array,
+    point: Array,
+    view: Array,
+    pixels: Array,
+    out: Array,
 ) -> None:
     """Projection minus observation."""
     for i in range(len(view)):
@@ -24,8 +32,10 @@ def residuals(
         x = poses[k, 0, 0] * xyz[p, 0] + poses[k, 0, 1] * xyz[p, 1] + poses[k, 0, 2] * xyz[p, 2] + poses[k, 0, 3]
         y = poses[k, 1, 0] * xyz[p, 0] + poses[k, 1, 1] * xyz[p, 1] + poses[k, 1, 2] * xyz[p, 2] + poses[k, 1, 3]
         z = poses[k, 2, 0] * xyz[p, 0] + poses[k, 2, 1] * xyz[p, 1] + poses[k, 2, 2] * xyz[p, 2] + poses[k, 2, 3]
-        if z > 1e-9:
-            u, v, _, _, _ = distort(x / z, y / z, fisheye[k], params[k, 4], params[k, 5], params[k, 6], params[k, 7])
+        if z > 1e-9 or (imagined[p] and z < -1e-9):
+            u, v = x / z, y / z
+            if not imagined[p]:
+                u, v, _, _, _ = distort(u, v, fisheye[k], params[k, 4], params[k, 5], params[k, 6], params[k, 7])
             out[i, 0] = params[k, 0] * u + params[k, 2] - pixels[i, 0]
             out[i, 1] = params[k, 1] * v + params[k, 3] - pixels[i, 1]
         else:
@@ -34,7 +44,15 @@ def residuals(
 
 @kernel
 def jacobians(
-    poses: Array, params: Array, fisheye: Array, xyz: Array, point: Array, view: Array, weight: Array, out: Array
+    poses: Array,
+    params: Array,
+    fisheye: Array,
+    xyz: Array,
+    imagined: Array,
+    point: Array,
+    view: Array,
+    weight: Array,
+    out: Array,
 ) -> None:
     """Each residual's weighted derivative by its view's unknowns. That by its point is minus that by the centre."""
     for i in range(len(view)):
@@ -42,12 +60,14 @@ def jacobians(
         x = poses[k, 0, 0] * xyz[p, 0] + poses[k, 0, 1] * xyz[p, 1] + poses[k, 0, 2] * xyz[p, 2] + poses[k, 0, 3]
         y = poses[k, 1, 0] * xyz[p, 0] + poses[k, 1, 1] * xyz[p, 1] + poses[k, 1, 2] * xyz[p, 2] + poses[k, 1, 3]
         z = poses[k, 2, 0] * xyz[p, 0] + poses[k, 2, 1] * xyz[p, 1] + poses[k, 2, 2] * xyz[p, 2] + poses[k, 2, 3]
-        w, inverse = (weight[i], 1 / z) if z > 1e-9 else (0.0, 0.0)
+        w, inverse = (weight[i], 1 / z) if z > 1e-9 or (imagined[p] and z < -1e-9) else (0.0, 0.0)
         x, y = x * inverse, y * inverse
         u, v, ux, uy, vy = distort(x, y, fisheye[k], params[k, 4], params[k, 5], params[k, 6], params[k, 7])
         r2 = x * x + y * y
         gain = 1.0
-        if fisheye[k]:
+        if imagined[p]:
+            u, v, ux, uy, vy, gain = x, y, 1.0, 0.0, 1.0, 0.0
+        elif fisheye[k]:
             radius = math.sqrt(r2) + 1e-12
             gain, r2 = math.atan(radius) / radius, math.atan(radius) ** 2
         for row in range(2):
@@ -62,7 +82,7 @@ def jacobians(
             if out.shape[2] > 8:
                 out[i, row, 8], out[i, row, 9] = w * (1 - row), w * row
                 out[i, row, 10], out[i, row, 11] = f * bent * row, radial * r2
-                if fisheye[k]:
+                if fisheye[k] or imagined[p]:
                     out[i, row, 12], out[i, row, 13] = radial * r2 * r2, radial * r2 * r2 * r2
                 else:
                     out[i, row, 12 + row], out[i, row, 13 - row] = f * 2 * x * y, f * (r2 + 2 * plain * plain)

@@ -19,7 +19,7 @@ _DENSE_UNKNOWNS = 1200
 class Loss:
     """A robust function of a residual's squared length, as Ceres defines it."""
 
-    name: Literal["squared", "huber", "cauchy"] = "squared"
+    name: Literal["squared", "huber", "cauchy", "arctan"] = "squared"
     scale: float = 1.0
 
     def cost(self, squares: Array) -> Array:
@@ -27,12 +27,16 @@ class Loss:
         limit = self.scale**2
         if self.name == "huber":
             return np.where(squares <= limit, squares, 2 * self.scale * np.sqrt(squares) - limit)
+        if self.name == "arctan":
+            return self.scale * np.arctan2(squares, self.scale)
         return limit * np.log1p(squares / limit) if self.name == "cauchy" else squares
 
     def slope(self, squares: Array) -> Array:
         """The cost's derivative: each residual's weight in the normal equations."""
         if self.name == "huber":
             return self.scale / np.maximum(np.sqrt(squares), self.scale)
+        if self.name == "arctan":
+            return 1 / (1 + (squares / self.scale) ** 2)
         return 1 / (1 + squares / self.scale**2) if self.name == "cauchy" else np.ones_like(squares)
 
 

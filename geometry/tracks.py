@@ -81,6 +81,11 @@ class Tracks(Record):
         """Which tracks are not real points."""
         return np.isin(self.name, VIRTUAL)
 
+    @cached_property
+    def imagined(self) -> Array:
+        """Which are GLUEMAP's virtual tracks. They are seen without distortion, even outside an image or behind it."""
+        return self.name == VIRTUAL[0]
+
     def total(self, values: Array) -> Array:
         """For each track, the sum of a value given for each observation."""
         return np.bincount(self.point, values, len(self))

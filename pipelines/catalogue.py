@@ -5,7 +5,7 @@ from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 
-from recon.core import hookimpl
+from recon.core import Stage, hookimpl
 from recon.core.registry import Registry
 
 
@@ -14,6 +14,14 @@ def installed() -> Registry:
     """Every stage and pipeline that this environment offers."""
     built_in = [EntryPoint("recon", module, "recon") for module in ("recon.plugins.builtin", __name__)]
     return Registry([*built_in, *entry_points(group="recon")])
+
+
+@hookimpl
+def recon_stages(register: Callable[[str, type[Stage]], None]) -> None:
+    """The test kit's backbone."""
+    from recon.pipelines.testing.simulated import Simulated
+
+    register("simulated", Simulated)
 
 
 @hookimpl

@@ -48,10 +48,10 @@ class RunContext(Context):
             key = self.tool_keys[kind] = digest([key, own[kind]])
 
     def key_of(self, stage: Stage) -> str:
-        """A digest of a stage's code and options, and of those of its delegates that are installed."""
+        """A digest of a stage's code and options, and of those of its delegates."""
         delegates = [self.stage(stage.kind, name) for name in stage.delegates]
         cls: Any = type(stage)
-        return digest([code_version(cls), stage, [self.key_of(d) for d in delegates if not d.missing()]])
+        return digest([code_version(cls), stage, [self.key_of(each) for each in delegates]])
 
     def tool(self, kind: str) -> Any:
         return self.setup.tools[kind]
@@ -63,11 +63,16 @@ class RunContext(Context):
         key = digest([code_version(task), self.tool_keys[uses], arguments])
         return self.cache.get(key, lambda: task(self, *arguments))
 
-    def map(self, label: str, task: Callable[..., Result], arguments: Iterable[tuple[Any, ...]]) -> list[Result]:
+    def map(
+        self, label: str, task: Callable[..., Result], arguments: Iterable[tuple[Any, ...]], runs: Stage | None = None
+    ) -> list[Result]:
         if self.executor is None:
             return [task(self, *each) for each in arguments]
+        executor = (
+            getattr(self.executor, "with_gpu", self.executor) if runs and runs.uses_network(self) else self.executor
+        )
         arguments, results = list(arguments), []
-        for result in self._spread(self.executor, task, arguments):
+        for result in self._spread(executor, task, arguments):
             results.append(result)
             self.progress.advance(label, len(results), len(arguments))
         return results

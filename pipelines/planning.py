@@ -125,17 +125,16 @@ def build(pipeline: Pipeline, settings: Mapping[str, Any], registry: Registry) -
         if key.count(".") != 2:
             raise InputError(f"An option is named KIND.NAME.OPTION, such as cluster.mst.local_size, not {key!r}.")
         kind, name, option = key.split(".")
-        registry.find(kind, name)
-        used = pipeline.names(kind)
-        if name not in used and not any(name in registry.find(kind, other).delegates for other in used):
-            instead = " and ".join(f"{kind}.{other}" for other in used) or f"no {kind} stage"
-            raise InputError(f"{key} would have no effect: {pipeline.name} uses {instead}. See --use.")
         options.setdefault((kind, name), {})[option] = value
     stages = {key: registry.build(*key, given) for key, given in options.items()}
     built = [(spec, stages[spec.kind, spec.name]) for spec in pipeline.specs]
-    for spec, stage in built:
-        if advice := stage.missing():
-            raise InputError(f"{spec} is not installed. {advice}")
+    used = [(spec.kind, name) for spec, stage in built for name in (spec.name, *stage.delegates)]
+    for kind, name in stages.keys() - used:
+        instead = " and ".join(f"{kind}.{other}" for other in pipeline.names(kind)) or f"no {kind} stage"
+        raise InputError(f"Setting {kind}.{name} would have no effect: {pipeline.name} uses {instead}. See --use.")
+    for kind, name in used:
+        if advice := (stages.get((kind, name)) or registry.build(kind, name, {})).missing():
+            raise InputError(f"{kind}.{name} is not installed. {advice}")
     steps = tuple((spec, stage) for spec, stage in built if isinstance(stage, Step))
     tools = tuple((spec, stage) for spec, stage in built if not isinstance(stage, Step))
     return Plan(pipeline.name, steps, tools, {key: given for key, given in options.items() if given})

@@ -6,15 +6,23 @@ from importlib import import_module
 from recon.core import Stage, hookimpl
 
 _STAGES = {
-    "source": {"auto": "auto:Auto", "folder": "folder:Folder", "video": "video:Video", "rendered": "rendered:Rendered", "model": "model:Model",},
+    "source": {
+        "auto": "auto:Auto",
+        "folder": "folder:Folder",
+        "video": "video:Video",
+        "rendered": "rendered:Rendered",
+        "model": "model:Model",
+    },
     "retrieve": {
         "auto": "auto:Auto",
         "vlad": "vlad:Vlad",
+        "dino": "learned:Dino",
+        "salad": "learned:Salad",
         "sequence": "simple:Sequence",
         "gps": "simple:Gps",
         "exhaustive": "simple:Exhaustive",
     },
-    "cluster": {"mst": "mst:Mst", "single": "single:Single", "chunks": "chunks:Chunks"},
+    "cluster": {"mst": "mst:Mst", "stars": "stars:Stars", "single": "single:Single", "chunks": "chunks:Chunks"},
     "merge": {"averaging": "averaging:Averaging", "hierarchical": "hierarchical:Hierarchical", "chain": "chain:Chain"},
     "link": {"loops": "loops:Loops"},
     "tracks": {
@@ -22,6 +30,8 @@ _STAGES = {
         "geosift": "geosift:Geosift",
         "backbone": "backbone:FromBackbone",
         "rays": "rays:Rays",
+        "virtual": "virtual:Virtual",
+        "deep": "deep:Deep",
     },
     "map": {"colmap": "colmap:Colmap", "glomap": "colmap:Glomap"},
     "refine": {
@@ -29,7 +39,8 @@ _STAGES = {
         "ceres": "ceres:Ceres",
         "patches": "patches:Patches",
         "level": "level:Level",
-        "ray-field": "ray_field:RayField", "epo": "epo:Epo",
+        "ray-field": "ray_field:RayField",
+        "epo": "epo:Epo",
     },
     "export": {
         "colmap": "colmap:Colmap",
@@ -38,15 +49,34 @@ _STAGES = {
         "splat": "trainers:Splat",
         "nerfstudio": "trainers:Nerfstudio",
         "openmvs": "trainers:OpenMvs",
-        "ply": "plain:Ply", "dense": "dense:Dense",
+        "ply": "plain:Ply",
+        "dense": "dense:Dense",
         "tum": "plain:Tum",
         "kitti": "plain:Kitti",
     },
-    "features": {"sift": "sift:Sift"},
-    "matcher": {"nearest": "nearest:Nearest"},
-    "judge": {"geometric": "geometric:Geometric"},
-    "backbone": {"auto": "geometric:Geometric", "geometric": "geometric:Geometric"},
-    "depth": {"auto": "auto:Auto", "stereo": "stereo:Stereo", "backbone": "backbone:FromBackbone", "files": "files:Files"},
+    "features": {"sift": "sift:Sift", "aliked": "learned:Aliked", "disk": "learned:Disk"},
+    "matcher": {"nearest": "nearest:Nearest", "lightglue": "lightglue:LightGlue"},
+    "judge": {
+        "geometric": "geometric:Geometric",
+        "doppelgangers": "doppelgangers:Doppelgangers",
+        "attention": "attention:Attention",
+    },
+    "backbone": {
+        "auto": "auto:Auto",
+        "geometric": "geometric:Geometric",
+        "vggt": "vggt:Vggt",
+        "vggt-omega": "vggt:VggtOmega",
+        "pi3": "pi3:Pi3",
+        "mapanything": "mapanything:MapAnything",
+        "da3": "da3:Da3",
+        "saved": "saved:Saved",
+    },
+    "depth": {
+        "auto": "auto:Auto",
+        "stereo": "stereo:Stereo",
+        "backbone": "backbone:FromBackbone",
+        "files": "files:Files",
+    },
 }
 
 

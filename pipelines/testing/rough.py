@@ -40,7 +40,9 @@ def write_rough_model(folder: Path, out: Path, seed: int = 0) -> Path:
     truth, rng = read_model(folder / "truth"), np.random.default_rng(seed)
     cameras = truth.cameras.with_focal(truth.cameras.focal * (1 + FOCAL_ERROR * rng.choice([-1, 1])))
     poses = rough_poses(truth.poses.cam_from_world, rng)
-    write_model(out, truth.bundle.replace(cam_from_world=poses, cameras=cameras, tracks=Tracks.empty()), truth.views.name)
+    write_model(
+        out, truth.bundle.replace(cam_from_world=poses, cameras=cameras, tracks=Tracks.empty()), truth.views.name
+    )
     (out / "depth").mkdir(exist_ok=True)
     for name in truth.views.name.tolist():
         np.save((out / "depth" / name).with_suffix(".npy"), rough_depth(true_depth(folder, name), rng))

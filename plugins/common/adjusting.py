@@ -1,6 +1,7 @@
 """The rounds of adjustment, filtering and calibration that every bundle adjuster goes through."""
 
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 
@@ -13,14 +14,16 @@ from recon.plugins.common.calibration import evidenced_intrinsics, required_intr
 from recon.plugins.common.frames import in_known_frame
 
 Solver = Callable[[Bundle, Adjustment], Bundle]
+RealLoss = Literal["cauchy", "huber"]
 
 MIN_OBSERVATIONS = 8
 UNDONE = "{} made the model worse by its own evidence, and was undone."
 _MIN_PARALLAX = 0.3  # degrees
+_DEFIED = 10.0  # in expected errors
 _MIN_ZOOM_GAIN = 0.15  # blur and a rolling shutter make separate cameras gain less than this
 
 
-def refined(scene: Scene, solve: Solver, iterations: int) -> Scene:
+def refined(scene: Scene, solve: Solver, iterations: int, loss: RealLoss = "cauchy") -> Scene:
     """Adjust with a loss that narrows as the errors fall, drop outliers, and free the intrinsics that need it."""
     if not len(scene.tracks):
         return scene
@@ -28,24 +31,28 @@ def refined(scene: Scene, solve: Solver, iterations: int) -> Scene:
     bundle, priors = scene.bundle, _pose_priors(scene)
 
     def adjusted(bundle: Bundle, free: Array, width: float, tolerance: float) -> Bundle:
-        loss = Loss("cauchy", width * noise(bundle))
-        return solve(bundle, Adjustment(free, loss, iterations, tolerance, priors=priors))
+        scale = width * noise(bundle) / (3 if loss == "huber" else 1)  # Huber never lets go of an outlier
+        return solve(bundle, Adjustment(free, Loss(loss, scale), iterations, tolerance, priors=priors))
 
     bundle = adjusted(bundle, required_intrinsics(bundle), 4, 1e-2)
-    if (doubtful := sharing_is_doubtful(bundle, Loss("cauchy", 3 * noise(bundle)), _MIN_ZOOM_GAIN)).any():
+    if (doubtful := sharing_is_doubtful(_seen(bundle), Loss("cauchy", 3 * noise(bundle)), _MIN_ZOOM_GAIN)).any():
         bundle = bundle.split_cameras(doubtful)
     bundle = without_outliers(adjusted(bundle, required_intrinsics(bundle), 3, 1e-2), 12)
     if len(bundle.tracks):
-        free = evidenced_intrinsics(bundle, Loss("cauchy", 2 * noise(bundle)))
+        free = evidenced_intrinsics(_seen(bundle), Loss("cauchy", 2 * noise(bundle)))
         bundle = adjusted(_at_priors(bundle, ~free), free, 2, 1e-3)
         bundle = without_outliers(adjusted(without_outliers(bundle, 8), free, 2, 1e-4), 8)
+    if _is_worse(bundle, scene.bundle):
+        return scene.noting(UNDONE.format("Bundle adjustment"))
     return without_weak_views(scene.with_bundle(bundle))
 
 
 def noise(bundle: Bundle) -> float:
     """The typical weighted error. Tracks of two views fit too easily to count, unless they are nearly all."""
-    errors, long = bundle.errors * bundle.tracks.weight, bundle.tracks.lengths[bundle.tracks.point] > 2
-    return max(float(np.median(errors[long] if long.sum() > 50 else errors)), 0.05) if len(errors) else 1.0
+    tracks = bundle.tracks
+    errors, seen = bundle.errors * tracks.weight, ~tracks.imagined[tracks.point]
+    long = seen & (tracks.lengths[tracks.point] > 2)
+    return max(float(np.median(errors[long if long.sum() > 50 else seen])), 0.05) if seen.any() else 1.0
 
 
 def without_outliers(bundle: Bundle, times_noise: float) -> Bundle:
@@ -65,6 +72,23 @@ def without_weak_views(scene: Scene) -> Scene:
     ties = np.column_stack([tracks.view[tracks.offsets[:-1]][tracks.point], tracks.view])
     parts = components(len(label), np.concatenate([ties, np.column_stack([anchors[1:], anchors[:-1]])]))
     return scene.replace(poses=Poses.of(scene.poses.cam_from_world, np.where(label >= 0, parts, -1)), tracks=tracks)
+
+
+def _seen(bundle: Bundle) -> Bundle:
+    """Without virtual tracks, which are no evidence of a lens."""
+    return (
+        bundle.replace(tracks=bundle.tracks.select(~bundle.tracks.imagined)) if bundle.tracks.imagined.any() else bundle
+    )
+
+
+def _is_worse(after: Bundle, before: Bundle) -> bool:
+    """Whether the points fit worse, or most views now defy the local models that their virtual tracks stand for."""
+    if noise(after) > 1.5 * max(noise(before), 1):
+        return True
+    now, then = (
+        np.sum((b.errors * b.tracks.weight > _DEFIED) & b.tracks.imagined[b.tracks.point]) for b in (after, before)
+    )
+    return int(now) - int(then) > 0.5 * before.tracks.lengths[before.tracks.imagined].sum()
 
 
 def _at_priors(bundle: Bundle, which: Array) -> Bundle:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from recon.core import Array, Context, DepthMap, LocalModel, Scene, View
+from recon.core import Array, DepthMap, LocalModel, Scene, View
 from recon.geometry.arrays import Table, indices_by, rank_within
 from recon.geometry.poses import centres_of, transform, vector_angle
 from recon.plugins.common.local_models import resampled, world_model
@@ -67,11 +67,6 @@ def depth_questions(scene: Scene, models: list[Array]) -> dict[int, DepthQuestio
         rows = [view, *pairs[own.get(view, []), 1].tolist()]
         questions[view] = tuple(scene.views[row] for row in rows), world.select(rows)
     return questions
-
-
-def depth_of(context: Context, question: DepthQuestion) -> DepthMap:
-    """A view's dense depth, as a task."""
-    return context.depth(*question)
 
 
 def scaled_to(model: LocalModel, found: DepthMap) -> DepthMap:

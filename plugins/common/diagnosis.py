@@ -10,6 +10,7 @@ from recon.plugins.common.pairs import pair_arguments, verified
 ONLY_TURNS = (
     "The camera only turns, or hardly moves, so depth cannot be measured. Walk around the subject as you shoot."
 )
+ADD_A_NETWORK = "A network can place views that matching cannot: `recon models install da3` adds one."
 MAYBE_FISHEYE = (
     "The lens bends lines strongly. If it is a fisheye, run again with --set source.auto.camera_model=OPENCV_FISHEYE."
 )
@@ -37,6 +38,7 @@ def require_model(scene: Scene, context: Context) -> None:
             "The images match, but too little to be placed: take more, with more overlap, or if the lens is a "
             "fisheye, add --set source.auto.camera_model=OPENCV_FISHEYE."
         )
+    advice = "" if context.tool("backbone").uses_network(context) else ", or `recon models install da3` adds a network"
     raise NothingReconstructed(
-        f"No two of the {len(scene.views)} images share enough detail: they must overlap and show textured surfaces."
+        f"No two of the {len(scene.views)} images share enough detail: they must overlap and have texture{advice}."
     )

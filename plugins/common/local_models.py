@@ -40,8 +40,18 @@ def sparse_depth(bundle: Bundle, side: int = GRID) -> tuple[Array, Array]:
 
 def resampled(grids: Array, shape: tuple[int, ...]) -> Array:
     """Grids over an image, on the last two axes, with other numbers of rows and columns. Values are not mixed."""
-    rows, columns = (((np.arange(new) + 0.5) * old / new).astype(int) for new, old in zip(shape, grids.shape[-2:], strict=True))
+    rows, columns = (
+        ((np.arange(new) + 0.5) * old / new).astype(int) for new, old in zip(shape, grids.shape[-2:], strict=True)
+    )
     return grids[..., rows[:, None], columns]
+
+
+def coarsened(model: LocalModel) -> LocalModel:
+    """With grids small enough for a Scene to hold thousands of."""
+    if model.depth[0].size <= GRID**2:
+        return model
+    depth, confidence = (resampled(grids, (GRID, GRID)) for grids in (model.depth, model.confidence))
+    return model.replace(depth=depth, confidence=confidence)
 
 
 def filled(known: Array) -> tuple[Array, Array]:

@@ -14,7 +14,9 @@ _PROPERTIES = [f"float {axis}" for axis in "xyz"] + [f"uchar {channel}" for chan
 def ply_header(count: int) -> bytes:
     """The start of a binary file of coloured points. Its length does not depend on their number."""
     lines = ["ply", "format binary_little_endian 1.0", f"comment {' ' * (12 - len(str(count)))}recon"]
-    return "\n".join([*lines, f"element vertex {count}", *(f"property {p}" for p in _PROPERTIES), "end_header\n"]).encode()
+    return "\n".join(
+        [*lines, f"element vertex {count}", *(f"property {p}" for p in _PROPERTIES), "end_header\n"]
+    ).encode()
 
 
 def ply_vertices(xyz: Array, colours: Array) -> Array:

@@ -34,15 +34,21 @@ def most_similar(descriptors: Array, neighbours: int) -> Candidates:
 
 
 def rescored(scene: Scene, context: Context, pairs: Array, neighbours: int) -> Scene:
-    """The scene with these pairs as candidates, scored by matching their first features, and each view's best kept."""
-    context.map("features", _prepare, ((scene.views[view],) for view in range(len(scene.views))))
+    """The scene with these pairs as candidates, scored by matching their first features.
+
+    Each view keeps its best, and those next to it in name order.
+    """
+    context.map(
+        "features", _prepare, ((scene.views[view],) for view in range(len(scene.views))), context.tool("features")
+    )
     pairs = np.unique(np.sort(pairs, axis=1), axis=0)
     firsts, starts = np.unique(pairs[:, 0], return_index=True)
     others = np.split(pairs[:, 1], starts[1:])
     tasks = ((scene.views[a], [scene.views[b] for b in rest]) for a, rest in zip(firsts, others, strict=False))
     counts = np.concatenate([[], *context.map("comparing", _glance, tasks)])
     candidates = Candidates.untried(pairs, counts / (counts + 50))
-    return scene.replace(candidates=candidates.select((best_ranks(pairs, counts) < neighbours).any(1)))
+    kept = (best_ranks(pairs, counts) < neighbours).any(1) | (np.diff(pairs)[:, 0] <= 2)
+    return scene.replace(candidates=candidates.select(kept))
 
 
 def vlad_descriptors(views: Views, context: Context) -> Array:

@@ -50,7 +50,7 @@ def _keep_two(builder: Any, score: Any, best: Any, second: Any) -> Any:
     return wins
 
 
-@intrinsic  # type: ignore[untyped-decorator]
+@intrinsic
 def _tile(_: Any, left: Any, right: Any, by_lane: Any, by_column: Any, row: Any, block: Any) -> Any:
     """Multiply ROWS rows of `left` by one block of `right`, and keep the best products of each row and column."""
 

@@ -9,6 +9,7 @@ from recon.geometry.arrays import Record, spread
 from recon.geometry.graphs import adjacency, best_path_products, components, pair_keys, pairs_apart
 from recon.geometry.poses import centres_of, rotate, transposed
 from recon.geometry.triangulation import triangulate_pairs
+from recon.plugins.common.local_models import coarsened
 from recon.plugins.common.pairs import Verified, group_matches
 
 MAX_MISS = 0.05
@@ -82,8 +83,10 @@ def check(context: Context, group: Group, model: LocalModel) -> Checked | None:
     pairs = row[group.pairs[matched]]
     by_rays, by_depth = match_misses(model, pairs, [found[i] for i in matched])
     agree = np.maximum(by_rays, by_depth) <= MAX_MISS
-    # A view that most of its matches contradict is not kept for its covisibility alone.
+    # A model or a view that most of its matches contradict is not kept for its covisibility alone.
     votes = np.array([len(found[i]) for i in matched]) * np.where(agree, 2.0, -1.0)
+    if votes.sum() < 0:
+        return None
     upheld = np.bincount(pairs.ravel(), np.repeat(votes, 2), count) >= 0
     accepted = (direct >= MIN_COVISIBILITY) & upheld[edges].all(1) & ~np.isin(pair_keys(edges), pair_keys(pairs))
     accepted |= np.isin(pair_keys(edges), pair_keys(pairs[agree]))
@@ -102,11 +105,17 @@ def check(context: Context, group: Group, model: LocalModel) -> Checked | None:
 
 def infer(scene: Scene, context: Context, groups: list[Array], consecutive: bool = False) -> list[Checked | None]:
     """Each group of the scene's views reconstructed and checked, with views as rows of the scene."""
-    results = context.map("reconstructing", _infer, ((scene.group(members, consecutive),) for members in groups))
+    tasks = ((scene.group(members, consecutive),) for members in groups)
+    results = context.map("reconstructing", _infer, tasks, context.tool("backbone"))
     return [
         each and each.replace(model=each.model.replace(view=members[each.model.view]), pairs=members[each.pairs])
         for members, each in zip(groups, results, strict=True)
     ]
+
+
+def judged(context: Context, groups: list[Group]) -> list[Array]:
+    """The judge's scores for each group."""
+    return context.map("judging", Context.judge, ((group,) for group in groups), context.tool("judge"))
 
 
 def with_models(scene: Scene, results: list[Checked | None]) -> Scene:
@@ -120,4 +129,4 @@ def with_models(scene: Scene, results: list[Checked | None]) -> Scene:
 
 def _infer(context: Context, group: Group) -> Checked | None:
     model = context.reconstruct(group)
-    return check(context, group, model) if model else None
+    return check(context, group, coarsened(model)) if model else None

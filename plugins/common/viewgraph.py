@@ -29,9 +29,10 @@ def matched(scene: Scene, context: Context, chosen: Array, effort: int) -> Scene
     if not len(rows):
         return scene
     if effort:  # so that no two workers wait for the same view
-        context.map("features", _extract, ((scene.views[v], effort) for v in np.unique(candidates.pairs[rows])))
+        views = np.unique(candidates.pairs[rows])
+        context.map("features", _extract, ((scene.views[view], effort) for view in views), context.tool("features"))
     tasks = (pair_arguments(scene, pair, effort) for pair in candidates.pairs[rows])
-    counts = np.array(context.map("matching", count_verified, tasks))
+    counts = np.array(context.map("matching", count_verified, tasks, context.tool("matcher")))
     inliers, efforts = candidates.inliers.copy(), candidates.effort.copy()
     better = counts >= inliers[rows]
     inliers[rows[better]], efforts[rows[better]] = counts[better], effort
@@ -39,9 +40,9 @@ def matched(scene: Scene, context: Context, chosen: Array, effort: int) -> Scene
 
 
 def strength(candidates: Candidates) -> Array:
-    """An order for candidates: by verified matches, and those without by their retrieval score. Below 2."""
-    inliers = np.maximum(candidates.inliers, 0)
-    return np.where(inliers > 0, 1 + inliers / (inliers + 100), 0.999 * candidates.score)
+    """An order for candidates: by verified matches, and those without by retrieval and name order. Below 2."""
+    inliers, apart = np.maximum(candidates.inliers, 0), np.diff(candidates.pairs)[:, 0]
+    return np.where(inliers > 0, 1 + inliers / (inliers + 100), 0.7 * candidates.score + 0.29 / apart)
 
 
 def _weak_spots(count: int, candidates: Candidates, tries: int) -> Array:

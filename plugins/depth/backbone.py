@@ -15,7 +15,10 @@ class FromBackbone(DepthEstimator):
 
     def estimate(self, views: tuple[View, ...], model: LocalModel, context: Context) -> DepthMap:
         columns = {name: [getattr(view, name) for view in views] for name in views[0].fields()}
-        table, pairs = Views.listed(**columns, camera=np.arange(len(views))), pairs_apart(len(views), range(1, 1 + len(views)))
+        table, pairs = (
+            Views.listed(**columns, camera=np.arange(len(views))),
+            pairs_apart(len(views), range(1, 1 + len(views))),
+        )
         cameras = model.cameras.replace(prior=model.cameras.params, doubt=np.zeros(len(views)))
         local = context.reconstruct(Group(table, cameras, pairs, np.zeros(len(pairs), int)))
         if local is None or 0 not in local.view:

@@ -30,13 +30,15 @@ class Files(DepthEstimator):
     """What one step of an integer map stands for: by default, millimetres become metres."""
 
     def __post_init__(self) -> None:
-        if self.folder and not self.folder.is_file():
-            if not any(file.suffix in (*_SUFFIXES, ".pth") for file in self.folder.rglob("*")):
-                raise InputError(f"There are no depth maps in {self.folder}: recon reads PNG, TIFF, .npy and {_ARCHIVE}.")
+        files = [self.folder, *self.folder.rglob("*")] if self.folder else []
+        if files and not any(file.suffix in (*_SUFFIXES, ".pth") and file.is_file() for file in files):
+            raise InputError(f"There are no depth maps in {self.folder}: recon reads PNG, TIFF, .npy and {_ARCHIVE}.")
 
     def estimate(self, views: tuple[View, ...], model: LocalModel, context: Context) -> DepthMap:
         if (found := self.measured(views[0])) is None:
-            raise InputError(f"{self.folder} has no depth map for {views[0].name}, such as {Path(views[0].name).stem}.png.")
+            raise InputError(
+                f"{self.folder} has no depth map for {views[0].name}, such as {Path(views[0].name).stem}.png."
+            )
         return scaled_to(model, found)
 
     def measured(self, view: View) -> DepthMap | None:
@@ -51,7 +53,9 @@ class Files(DepthEstimator):
             return None
         if values.ndim != 2 or values.dtype.kind not in "fiu" or values.itemsize < 2:
             raise InputError(f"The depth map of {view.name} must have one channel of 16 bits or more.")
-        depth = turn_image(values.astype(np.float32) * np.float32(1 if values.dtype.kind == "f" else self.unit), view.turn)
+        depth = turn_image(
+            values.astype(np.float32) * np.float32(1 if values.dtype.kind == "f" else self.unit), view.turn
+        )
         if abs(depth.shape[1] * view.size[1] / (depth.shape[0] * view.size[0]) - 1) > 0.05:
             raise InputError(f"The depth map of {view.name} does not have its image's stored shape.")
         known = np.isfinite(depth) & (depth > 0)
@@ -69,7 +73,9 @@ def _read(place: Path, name: str) -> tuple[Array | None, Array | None]:
                 return np.asarray(image), None
     archive = place if place.is_file() else place / _ARCHIVE
     entry = _archive(archive, archive.stat().st_mtime_ns).get(name.split(".")[0], {}) if archive.is_file() else {}
-    depth, confidence = (entry[key].float().numpy().squeeze() if key in entry else None for key in ("depth", "confidence"))
+    depth, confidence = (
+        entry[key].float().numpy().squeeze() if key in entry else None for key in ("depth", "confidence")
+    )
     return depth, confidence
 
 

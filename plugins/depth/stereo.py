@@ -41,11 +41,11 @@ class Stereo(DepthEstimator):
         sizes = [size_with_area(view.size, self.megapixels * 1e6) for view in views]
         images = [read_grey(view, size).astype(np.float32) - 128 for view, size in zip(views, sizes, strict=True)]
         images[1:] = [straightened(images[row], model.cameras.select([row])) for row in range(1, len(views))]
-        inverse = None
+        inverse = np.empty(0)
         for halvings in range(max(int(np.log2(images[0].size / _COARSEST) / 2), 0), -1, -1):
             level = _Level([resize(i, (i.shape[1] >> halvings, i.shape[0] >> halvings)) for i in images], model)
             seed, trust = (level.fitted(grid) for grid in (1 / model.depth[0], model.confidence[0].astype(np.float32)))
-            inverse = level.swept(seed, trust) if inverse is None else level.fitted(inverse)
+            inverse = level.fitted(inverse) if inverse.size else level.swept(seed, trust)
             inverse = level.propagated(inverse, seed, (2, 6) if halvings else (4,))
             inverse = level.sharpened(level.sharpened(inverse, (-2, -1, 0, 1, 2)), (-0.5, 0, 0.5))
         low, high = _CORRELATIONS
@@ -83,8 +83,9 @@ class _Level:
         inside = np.empty(inverse.shape, np.float32)
         for other, projection in zip(self.others, self.projections, strict=True):
             _warp(self.image, other, projection, self.rays, inverse, moments, inside)
-            sums = [cv2.blur(each, _WINDOW).ravel() for each in moments]
-            _keep_best(*sums, self.mean.ravel(), self.variance.ravel(), inside.ravel(), *best.reshape(2, -1))
+            mean, square, product = (cv2.blur(each, _WINDOW).ravel() for each in moments)
+            own = self.mean.ravel(), self.variance.ravel()
+            _keep_best(mean, square, product, *own, inside.ravel(), best[0].ravel(), best[1].ravel())
         return best
 
     def chosen(self, hypotheses: Iterable[tuple[Array, Array | float]]) -> Array:
@@ -121,7 +122,9 @@ class _Level:
 
 
 @kernel
-def _warp(image: Array, other: Array, matrix: Array, rays: Array, inverse: Array, moments: Array, inside: Array) -> None:
+def _warp(
+    image: Array, other: Array, matrix: Array, rays: Array, inverse: Array, moments: Array, inside: Array
+) -> None:
     """The neighbour's value at each pixel's point, its square, and its product with the pixel's own value."""
     zero, half, one = np.float32(0), np.float32(0.5), np.uint32(1)
     right, bottom = np.float32(other.shape[1] - 1.01), np.float32(other.shape[0] - 1.01)
@@ -144,7 +147,14 @@ def _warp(image: Array, other: Array, matrix: Array, rays: Array, inverse: Array
 
 @kernel
 def _keep_best(
-    mean: Array, square: Array, product: Array, own_mean: Array, variance: Array, inside: Array, best: Array, second: Array
+    mean: Array,
+    square: Array,
+    product: Array,
+    own_mean: Array,
+    variance: Array,
+    inside: Array,
+    best: Array,
+    second: Array,
 ) -> None:
     for i in range(len(mean)):
         spread = np.sqrt(variance[i] * (abs(square[i] - mean[i] * mean[i]) + np.float32(_NOISE)))

@@ -37,7 +37,9 @@ class Dense(Exporter):
             views = views[chosen[views]]
             questions, pairs = depth_questions(scene, [views]), covisible(world, [views]).best(_COMPARED)
             context.map("depth", _prepare, ((question,) for question in questions.values()))
-            tasks = [(self, [questions[v] for v in (view, *pairs[own, 1])]) for view, own in indices_by(pairs[:, 0]).items()]
+            tasks = [
+                (self, [questions[v] for v in (view, *pairs[own, 1])]) for view, own in indices_by(pairs[:, 0]).items()
+            ]
             with (folder / f"dense/{index}.ply").open("wb") as file:
                 count = 0
                 file.write(ply_header(count))
@@ -74,4 +76,6 @@ def _fuse(context: Context, options: Dense, questions: list[DepthQuestion]) -> A
         count, gain, nearest = count + agree, gain + agree * excess, nearest & ~(agree & (theirs < 0.9 * depth))
     kept = nearest & (count >= min(options.agreeing, len(questions) - 1))
     local = transform(own.cam_from_local[0], points[kept]) * (1 + gain / (count + 1))[kept, None]
-    return ply_vertices(transform(invert(own.cam_from_local[0]), local), read_colour(view, (size[0], size[1]))[sure][kept])
+    return ply_vertices(
+        transform(invert(own.cam_from_local[0]), local), read_colour(view, (size[0], size[1]))[sure][kept]
+    )

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from annotated_types import Ge
 
-from recon.core import Context, Refiner, Scene
+from recon.core import Array, Context, Refiner, Scene, Tracks
 from recon.geometry.adjustment import ASPECT, CX, CY, D3, D4, FOCAL, K1, K2, Adjustment, intrinsics_sigma
 from recon.geometry.bundle import Bundle
 from recon.geometry.cameras import LAYOUTS, expand_params
@@ -16,12 +16,14 @@ from recon.plugins.common.adjusting import refined
 from recon.plugins.common.colmap_reading import quiet_pycolmap
 from recon.plugins.common.colmap_writing import write_model
 
+_WELL_HELD = 100  # observations
 _BY_PARAM = [FOCAL, FOCAL, CX, CY, K1, K2, D3, D4]
 
 
 @dataclass(frozen=True)
 class Ceres(Refiner):
-    """Bundle adjustment by pycolmap's Ceres. It weighs all observations alike, and has one loss for all tracks."""
+    """Bundle adjustment by pycolmap's Ceres. It weighs all observations alike, and cannot use virtual
+    tracks: the views that rely on them stay where they are."""
 
     iterations: Annotated[int, Ge(1)] = 30
     """The most in each round."""
@@ -32,8 +34,16 @@ class Ceres(Refiner):
 
 def adjust_with_ceres(bundle: Bundle, adjustment: Adjustment) -> Bundle:
     """As `recon.geometry.adjustment.adjust`."""
-    if not len(bundle.tracks):
+    imagined = bundle.tracks.select(bundle.tracks.imagined)
+    real = bundle.replace(tracks=bundle.tracks.select(~bundle.tracks.imagined))
+    if not len(real.tracks):
         return bundle
+    held = np.isin(np.arange(len(bundle.camera)), imagined.view) & (real.support < _WELL_HELD)
+    real = _solved(real, adjustment, held)
+    return real.replace(tracks=Tracks.concatenate([real.tracks, imagined]))
+
+
+def _solved(bundle: Bundle, adjustment: Adjustment, held: Array) -> Bundle:
     pycolmap, views = quiet_pycolmap(), np.flatnonzero(bundle.support)
     models = _models(bundle, adjustment)
     tracks = bundle.tracks.replace(view=np.searchsorted(views, bundle.tracks.view))
@@ -45,7 +55,7 @@ def adjust_with_ceres(bundle: Bundle, adjustment: Adjustment) -> Bundle:
     config, priors = pycolmap.BundleAdjustmentConfig(), adjustment.priors
     for image, view in enumerate(views.tolist(), 1):
         config.add_image(image)
-        if priors and not priors.sigma[view].any():
+        if held[view] or (priors and not priors.sigma[view].any()):
             config.set_constant_rig_from_world_pose(model.image(image).frame_id)
     if not priors:
         config.fix_gauge(pycolmap.BundleAdjustmentGauge.TWO_CAMS_FROM_WORLD)

@@ -7,7 +7,7 @@ from annotated_types import Ge
 
 from recon.core import Context, Refiner, Scene
 from recon.geometry.adjustment import adjust
-from recon.plugins.common.adjusting import refined
+from recon.plugins.common.adjusting import RealLoss, refined
 from recon.plugins.common.keyframes import through_keyframes
 
 
@@ -17,10 +17,12 @@ class Schur(Refiner):
 
     iterations: Annotated[int, Ge(1)] = 30
     """The most in each round."""
+    loss: RealLoss = "cauchy"
+    """On real tracks. Virtual ones have the arctan loss."""
     keyframes: bool = False
     """Whether to adjust only a video's keyframes, and then fit the frames between them to the points."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
         if self.keyframes:
-            return through_keyframes(scene, lambda few: refined(few, adjust, self.iterations))
-        return refined(scene, adjust, self.iterations)
+            return through_keyframes(scene, lambda few: refined(few, adjust, self.iterations, self.loss))
+        return refined(scene, adjust, self.iterations, self.loss)

@@ -47,11 +47,14 @@ class Model(Auto):
             scene = scene.noting("it is not in the model that the run started from", *np.flatnonzero(label))
 
         cameras = scene.cameras.select(scene.views.camera[rows])
-        local = LocalModel(rows, known, cameras, *(each[rows] for each in sparse_depth(scene.bundle)), "--from")
+        depth, confidence = sparse_depth(scene.bundle)
+        local = LocalModel(rows, known, cameras, depth[rows], confidence[rows], "--from")
         files = [file for name in _CLOUDS if (file := model_folder(self.path) / name).is_file()]
         cloud = read_points(files[0]) if files and not len(scene.tracks) else np.empty((0, 3))
         cloud = cloud[spread(len(cloud), _MOST_POINTS)]
-        seeds = context.map("seeding depth", _seed, ((scene.views[v], local.select([i]), cloud) for i, v in enumerate(rows)))
+        seeds = context.map(
+            "seeding depth", _seed, ((scene.views[v], local.select([i]), cloud) for i, v in enumerate(rows))
+        )
         depth, confidence = map(np.stack, zip(*seeds, strict=True))
         # Where nothing is known, the scene is taken to be as far away as the cameras are spread.
         depth[~confidence.any((1, 2))] = np.median(depth[confidence > 0.5]) if confidence.any() else _spread(known)

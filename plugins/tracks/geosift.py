@@ -44,7 +44,8 @@ class Geosift(Tracker):
         def task(row: int) -> tuple[object, ...]:
             pair, model = edges.pairs[row], scene.locals[edges.local[row]] if edges.local[row] >= 0 else world
             posed = model.select([np.flatnonzero(model.view == view)[0] for view in pair])
-            plain = pair_arguments(scene, pair, effort[row]) if inliers[row] > 0 else None
+            blind = inliers[row] < 0 and not posed.confidence.any()  # as from a model that has no points
+            plain = pair_arguments(scene, pair, effort[row]) if inliers[row] > 0 or blind else None
             return self, (scene.views[pair[0]], scene.views[pair[1]]), int(view_effort[pair].min()), posed, plain
 
         found = context.map("guided matching", _match_pair, map(task, chosen.tolist()))

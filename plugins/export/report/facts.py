@@ -7,7 +7,7 @@ import numpy as np
 from recon.core import Context, Scene
 from recon.geometry.cameras import compact_params
 from recon.plugins.common.assessment import Assessment, assess
-from recon.plugins.common.diagnosis import MAYBE_FISHEYE, ONLY_TURNS, looks_like_fisheye
+from recon.plugins.common.diagnosis import ADD_A_NETWORK, MAYBE_FISHEYE, ONLY_TURNS, looks_like_fisheye
 from recon.plugins.common.results import real_bundle
 
 FORMAT = 1
@@ -88,8 +88,8 @@ def _advice(scene: Scene, found: Assessment, context: Context) -> list[str]:
         advice.append(f"Shoot more around {some}: small steps sideways, with two thirds of each view in the next.")
     for index, views in enumerate(scene.poses.models[1:6], 1):
         advice.append(f"Model {index} has {names[views[0]]}. If it belongs with model 0, shoot the way between them.")
-    if (component != 0).any() and scene.locals and not context.tool("backbone").uses_network(context):
-        advice.append("A network can place views that matching cannot. `recon models install da3` adds one.")
+    if (component != 0).any() and not found.only_turns[0] and not context.tool("backbone").uses_network(context):
+        advice.append(ADD_A_NETWORK)
     return advice
 
 

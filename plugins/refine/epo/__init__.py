@@ -57,9 +57,13 @@ class Epo(Refiner):
         questions = [by_view[view] for view in views.tolist()]
         targets = self._view_graph(scene, context, views, questions)
         if not any(map(len, targets)):
-            return scene.noting("refine.epo was skipped: no two depth maps agree with the poses, or they have other units.")
+            return scene.noting(
+                "refine.epo was skipped: no two depth maps agree with the poses, or they have other units."
+            )
         warp = np.zeros((len(views), WARP_TERMS))
-        state = start = Alignment(scene.poses.cam_from_world[views], scene.views.camera[views], scene.cameras, targets, [], warp, [])
+        state = start = Alignment(
+            scene.poses.cam_from_world[views], scene.views.camera[views], scene.cameras, targets, [], warp, []
+        )
 
         def on_edges(state: Alignment, *level: float) -> Alignment:
             return state.with_maps(context.map("edges", edge_map, ((question, *level) for question in questions)))
@@ -67,10 +71,14 @@ class Epo(Refiner):
         if self.optimizer == "adamw":
             from recon.plugins.refine.epo.adamw import descended
 
-            state = _with_best_depth(on_edges(descended(on_edges(state, *_PAPER), self.steps), self.side, 1.2, self.points))
+            state = _with_best_depth(
+                on_edges(descended(on_edges(state, *_PAPER), self.steps), self.side, 1.2, self.points)
+            )
         else:
             for size, share, reaches in _LEVELS:
-                state = on_edges(state, round(size * min(self.side, scene.views.size.max())), 1.2, round(share * self.points))
+                state = on_edges(
+                    state, round(size * min(self.side, scene.views.size.max())), 1.2, round(share * self.points)
+                )
                 for reach in reaches:
                     state = EdgeProblem(state, start, reach).solved(state, 2)
         after = _with_result(scene, state, views)
@@ -79,7 +87,9 @@ class Epo(Refiner):
 
     def _view_graph(self, scene: Scene, context: Context, views: Array, questions: list[DepthQuestion]) -> list[Array]:
         """Each view's targets: those from which most of its pixels return, when sent through both depth maps."""
-        depth, confidence = map(np.stack, zip(*context.map("depth", _coarse, ((each,) for each in questions)), strict=True))
+        depth, confidence = map(
+            np.stack, zip(*context.map("depth", _coarse, ((each,) for each in questions)), strict=True)
+        )
         world = world_model(scene).select(views).replace(depth=depth, confidence=confidence)
         near = covisible(world, [np.searchsorted(views, rows) for rows in scene.poses.models])
         pairs = near.pairs[best_of_each_pair(near.pairs, near.share)]
@@ -105,7 +115,7 @@ def _is_worse(after: Scene, before: Scene) -> bool:
     """Whether fewer edges are confirmed, or the tracks from earlier steps fit much worse."""
     edges = [np.count_nonzero(each.tracks.name[each.tracks.point] == "epo") for each in (after, before)]
     others = [each.bundle.replace(tracks=each.tracks.select(each.tracks.name != "epo")) for each in (after, before)]
-    return edges[0] < edges[1] or noise(others[0]) > 1.5 * noise(others[1])
+    return bool(edges[0] < edges[1]) or noise(others[0]) > 1.5 * noise(others[1])
 
 
 def _with_result(scene: Scene, state: Alignment, views: Array) -> Scene:
@@ -117,7 +127,9 @@ def _with_result(scene: Scene, state: Alignment, views: Array) -> Scene:
     scene = scene.replace(poses=scene.poses.replace(cam_from_world=poses), cameras=state.cameras.replace(params=params))
     problem = EdgeProblem(state, None, 2)
     found = Tracks.concatenate([_confirmed(state, problem, view, scene.cameras) for view in range(len(views))])
-    return scene.replace(tracks=triangulated(scene, scene.tracks)).with_tracks("epo", found.replace(view=views[found.view]))
+    return scene.replace(tracks=triangulated(scene, scene.tracks)).with_tracks(
+        "epo", found.replace(view=views[found.view])
+    )
 
 
 def _confirmed(state: Alignment, problem: EdgeProblem, view: int, cameras: Cameras) -> Tracks:
@@ -127,7 +139,10 @@ def _confirmed(state: Alignment, problem: EdgeProblem, view: int, cameras: Camer
     close = np.vstack([np.ones(len(local), bool), lines[..., :2].any(2) & (np.abs(distance) < _CLOSE)])
     xyz = transform(invert(state.cam_from_world[view]), local)
     slot, point = np.nonzero(close)
-    seen, focal = transform(state.cam_from_world[members[slot]], xyz[point]), np.array([state.focal(m) for m in members])
+    seen, focal = (
+        transform(state.cam_from_world[members[slot]], xyz[point]),
+        np.array([state.focal(m) for m in members]),
+    )
     miss = np.vstack([np.zeros((1, len(local), 2)), lines[..., :2] * distance[..., None]])[close]
     rays = np.column_stack([seen[:, :2] / seen[:, 2:] - miss / focal[slot], np.ones(len(seen))])
     pixels = cameras.project(state.camera[members[slot]], rays)

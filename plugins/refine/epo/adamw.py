@@ -54,13 +54,15 @@ def descended(state: Alignment, steps: int) -> Alignment:
         unknowns = _Unknowns(start, len(state.cameras), depths / size).to(device)
     groups = [unknowns.layers.parameters(), [unknowns.shift], [unknowns.zoom], [unknowns.affine]]
     decays = 0.01, 0.1, 0.01, 0.01
-    optimizer = torch.optim.AdamW([{"params": g, "weight_decay": d} for g, d in zip(groups, decays, strict=True)], eps=1e-10)
+    optimizer = torch.optim.AdamW(
+        [{"params": g, "weight_decay": d} for g, d in zip(groups, decays, strict=True)], eps=1e-10
+    )
 
     edges = np.array([(view, other) for view, own in enumerate(state.targets) for other in own if view < other])
     free = torch.tensor((state.cameras.doubt > 0) & ~state.cameras.fisheye, device=device)
     lenses = [[*state.focal(view), *(each.centre - 0.5)] for view, each in enumerate(state.maps)]
     lens, rng = torch.tensor(lenses, dtype=torch.float32, device=device), np.random.default_rng(0)
-    previous, changes, began = start, [], [0]
+    previous, changes, began = start, list[float](), [0]
     for step in range(steps):
         ages = step, step, step, step - began[-1]
         for group, age, horizon in zip(optimizer.param_groups, ages, _HORIZONS, strict=True):
@@ -68,7 +70,10 @@ def descended(state: Alignment, steps: int) -> Alignment:
         batch = edges[rng.permutation(len(edges))[:_PAIRS]]
         pairs, poses = torch.tensor(np.concatenate([batch, batch[:, ::-1]]), device=device), unknowns.poses()
         focal = lens[:, :2] * (1 + unknowns.zoom * free)[state.camera, None]
-        matrices, depth = _matrices(poses, focal, lens[:, 2:], pairs), unknowns.depth() if len(began) > 1 else unknowns.depths
+        matrices, depth = (
+            _matrices(poses, focal, lens[:, 2:], pairs),
+            unknowns.depth() if len(began) > 1 else unknowns.depths,
+        )
         optimizer.zero_grad()
         losses = edge_losses(matrices, depth, pairs, fields, float(np.interp(step, *_CLAMPS)), device.type == "cuda")
         (losses.sum() / len(batch)).backward()
@@ -112,9 +117,15 @@ def _matrices(poses: torch.Tensor, focal: torch.Tensor, centre: torch.Tensor, pa
 def _fields(state: Alignment, device: torch.device) -> tuple[Fields, torch.Tensor]:
     extents = np.array([(len(each.points), *each.nearest.shape[::-1]) for each in state.maps])
     points, columns, rows = extents.max(0)
-    table, distances = np.ones((len(extents), points, 3), np.float32), np.zeros((len(extents), rows, columns), np.float32)
+    table, distances = (
+        np.ones((len(extents), points, 3), np.float32),
+        np.zeros((len(extents), rows, columns), np.float32),
+    )
     for view, (each, (count, width, height)) in enumerate(zip(state.maps, extents, strict=True)):
         table[view, :count] = np.column_stack([each.points[:, :2], state.local_points(view)[:, 2]])
         distances[view, :height, :width] = each.distances()
-    pixels, depths, *rest = (torch.tensor(np.ascontiguousarray(a), device=device) for a in (table[..., :2], table[..., 2], distances, extents))
+    pixels, depths, *rest = (
+        torch.tensor(np.ascontiguousarray(a), device=device)
+        for a in (table[..., :2], table[..., 2], distances, extents)
+    )
     return Fields(pixels, *rest), depths

@@ -73,7 +73,16 @@ def warp_basis(edges: EdgeMap) -> Array:
 
 @kernel
 def _match(
-    own: Array, local: Array, along: Array, pose: Array, lens: Array, edges: Array, nearest: Array, surface: Array, reach: float, out: Array
+    own: Array,
+    local: Array,
+    along: Array,
+    pose: Array,
+    lens: Array,
+    edges: Array,
+    nearest: Array,
+    surface: Array,
+    reach: float,
+    out: Array,
 ) -> None:
     height, width = nearest.shape
     for p in range(len(own)):
@@ -97,9 +106,17 @@ def _match(
                 break
             e = nearest[min(max(int(row + away * b), 0), height - 1), min(max(int(column + away * a), 0), width - 1)]
             du, dv = edges[e, 0] - u, edges[e, 1] - v
-            distance, contrast, brightness = abs(du * a + dv * b), edges[e, 4] / own[p, 4], (edges[e, 5] + 20) / (own[p, 5] + 20)
+            distance, contrast, brightness = (
+                abs(du * a + dv * b),
+                edges[e, 4] / own[p, 4],
+                (edges[e, 5] + 20) / (own[p, 5] + 20),
+            )
             alike = edges[e, 2] * a + edges[e, 3] * b > _MIN_COSINE and abs(du * b - dv * a) < 1.5
-            alike = alike and 1 / _MAX_CONTRAST < contrast < _MAX_CONTRAST and 1 / _MAX_BRIGHTNESS < brightness < _MAX_BRIGHTNESS
+            alike = (
+                alike
+                and 1 / _MAX_CONTRAST < contrast < _MAX_CONTRAST
+                and 1 / _MAX_BRIGHTNESS < brightness < _MAX_BRIGHTNESS
+            )
             if alike and distance < least:
                 least, out[p, 0], out[p, 1] = distance, edges[e, 2], edges[e, 3]
                 out[p, 2] = edges[e, 2] * edges[e, 0] + edges[e, 3] * edges[e, 1]

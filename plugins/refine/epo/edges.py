@@ -1,4 +1,4 @@
-"""A view's Canny edges, with their depth. Pixels are those of an undistorted, shrunken copy, from its principal point."""
+"""A view's Canny edges, with their depth. Pixels are an undistorted, shrunken copy's, from its principal point."""
 
 from dataclasses import dataclass
 
@@ -52,7 +52,9 @@ def edge_map(context: Context, question: DepthQuestion, side: int, blur: float, 
     high = 8 * float(np.clip(np.percentile(size[::3, ::3], 70), _FAINT, _CLEAR / blur))
     marked = cv2.Canny(*(8 * gradient).astype(np.int16), 0.75 * high, high, L2gradient=True) > 0
     mask = read_mask(view, (width, height))
-    usable = straightened(np.pad(np.ones((height - 2, width - 2), np.uint8), 1) & (True if mask is None else mask), camera)
+    usable = straightened(
+        np.pad(np.ones((height - 2, width - 2), np.uint8), 1) & (True if mask is None else mask), camera
+    )
     marked &= cv2.erode(usable, np.ones((5, 5), np.uint8)) > 0
     if marked.sum() > _MOST_EDGES:
         marked &= size > np.sort(size[marked])[-_MOST_EDGES]
@@ -64,9 +66,13 @@ def edge_map(context: Context, question: DepthQuestion, side: int, blur: float, 
     zoom = np.divide((width, height), view.size)
     centre = camera.params[0, 2:4] * zoom
     edges = np.column_stack([pixels + 0.5 + shift[:, None] * normal - centre, normal, size[marked], image[marked]])
-    nearest = cv2.distanceTransformWithLabels(1 - marked.view(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL)[1]
+    nearest = cv2.distanceTransformWithLabels(
+        1 - marked.view(np.uint8), cv2.DIST_L2, 3, labelType=cv2.DIST_LABEL_PIXEL
+    )[1]
 
-    depth, confidence = (straightened(g.astype(np.float32), camera, cv2.INTER_NEAREST) for g in (found.depth, found.confidence))
+    depth, confidence = (
+        straightened(g.astype(np.float32), camera, cv2.INTER_NEAREST) for g in (found.depth, found.confidence)
+    )
     depth = np.where(confidence > _MIN_CONFIDENCE, depth, np.float32(np.inf))
     # An outline belongs to the nearer of the two surfaces that meet at it.
     front = cv2.erode(depth, np.ones((3, 3), np.uint8))

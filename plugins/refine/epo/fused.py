@@ -28,7 +28,12 @@ class Fields:
 
 
 def edge_losses(
-    matrices: torch.Tensor, depths: torch.Tensor, pairs: torch.Tensor, fields: Fields, clamp: float, triton: bool = False
+    matrices: torch.Tensor,
+    depths: torch.Tensor,
+    pairs: torch.Tensor,
+    fields: Fields,
+    clamp: float,
+    triton: bool = False,
 ) -> torch.Tensor:
     """The loss of each ordered pair, by the Triton kernel or by numba's."""
     return _EdgeLosses.apply(matrices.contiguous(), depths.contiguous(), pairs.contiguous(), fields, clamp, triton)
@@ -54,12 +59,13 @@ class _EdgeLosses(torch.autograd.Function):
 
 
 def _launch(inputs: Any, clamp: float, sums: Any, gradients: Any) -> None:
-    matrices, depths, pairs, *constants = (each.numpy() for each in inputs)
+    matrices, depths, pairs, pixels, distances, extents = (each.numpy() for each in inputs)
     by_matrix, by_depth = [each.numpy() for each in gradients] if gradients else (matrices[:0], depths[:0])
     sums, parts = sums.numpy(), {}
 
     def work(part: slice) -> None:
         parts[part.start] = own = np.zeros_like(by_depth)
+        constants = pixels, distances, extents
         _sample(matrices[part], depths, pairs[part], *constants, np.float32(clamp), sums[part], by_matrix[part], own)
 
     in_parts(work, len(pairs), 8)
@@ -68,7 +74,16 @@ def _launch(inputs: Any, clamp: float, sums: Any, gradients: Any) -> None:
 
 @kernel
 def _sample(
-    matrices: Array, depths: Array, pairs: Array, pixels: Array, distances: Array, extents: Array, clamp: float, sums: Array, by_matrix: Array, by_depth: Array
+    matrices: Array,
+    depths: Array,
+    pairs: Array,
+    pixels: Array,
+    distances: Array,
+    extents: Array,
+    clamp: np.float32,
+    sums: Array,
+    by_matrix: Array,
+    by_depth: Array,
 ) -> None:
     """Without room for gradients, write each pair's total and count to `sums`. With it, read its weight there."""
     for k in range(len(pairs)):
@@ -76,14 +91,23 @@ def _sample(
         total = count = 0.0
         for p in range(extents[first, 0]):
             px, py, depth = pixels[first, p, 0], pixels[first, p, 1], depths[first, p]
-            x, y, z = m[0, 0] * px + m[0, 1] * py + m[0, 2], m[1, 0] * px + m[1, 1] * py + m[1, 2], m[2, 0] * px + m[2, 1] * py + m[2, 2]
+            x, y, z = (
+                m[0, 0] * px + m[0, 1] * py + m[0, 2],
+                m[1, 0] * px + m[1, 1] * py + m[1, 2],
+                m[2, 0] * px + m[2, 1] * py + m[2, 2],
+            )
             w = z * depth + m[2, 3]
             u, v = (x * depth + m[0, 3]) / w, (y * depth + m[1, 3]) / w
             if not (w > 0 and 0 <= u < extents[second, 1] - 1 and 0 <= v < extents[second, 2] - 1):
                 continue
             i, j = int(v), int(u)
             across, down = u - np.float32(j), v - np.float32(i)
-            a, b, c, d = distances[second, i, j], distances[second, i, j + 1], distances[second, i + 1, j], distances[second, i + 1, j + 1]
+            a, b, c, d = (
+                distances[second, i, j],
+                distances[second, i, j + 1],
+                distances[second, i + 1, j],
+                distances[second, i + 1, j + 1],
+            )
             top, low = a + across * (b - a), c + across * (d - c)
             distance = min(top + down * (low - top), clamp)
             total, count = total + (distance - 0.5 if distance > 1 else 0.5 * distance * distance), count + 1

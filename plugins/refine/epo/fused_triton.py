@@ -37,14 +37,20 @@ def sample(
     k, p = tl.program_id(0), tl.program_id(1) * block + tl.arange(0, block)
     first, second = tl.load(pairs + 2 * k), tl.load(pairs + 2 * k + 1)
     live, at = p < tl.load(extents + 3 * first), first * points + p
-    px, py, depth = tl.load(pixels + 2 * at, live, 0.0), tl.load(pixels + 2 * at + 1, live, 0.0), tl.load(depths + at, live, 1.0)
+    px, py, depth = (
+        tl.load(pixels + 2 * at, live, 0.0),
+        tl.load(pixels + 2 * at + 1, live, 0.0),
+        tl.load(depths + at, live, 1.0),
+    )
     x, shift_x = _row(matrices + 12 * k, px, py)
     y, shift_y = _row(matrices + 12 * k + 4, px, py)
     z, shift_z = _row(matrices + 12 * k + 8, px, py)
     live &= z * depth + shift_z > 0
     w = tl.where(live, z * depth + shift_z, 1.0)
     u, v = (x * depth + shift_x) / w, (y * depth + shift_y) / w
-    live &= (u >= 0) & (v >= 0) & (u < tl.load(extents + 3 * second + 1) - 1) & (v < tl.load(extents + 3 * second + 2) - 1)
+    live &= (
+        (u >= 0) & (v >= 0) & (u < tl.load(extents + 3 * second + 1) - 1) & (v < tl.load(extents + 3 * second + 2) - 1)
+    )
     u, v = tl.where(live, u, 0.0), tl.where(live, v, 0.0)
     across, down = u - tl.floor(u), v - tl.floor(v)
     cell = distances + (second * rows + v.to(tl.int32)) * columns + u.to(tl.int32)

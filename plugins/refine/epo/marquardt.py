@@ -8,7 +8,6 @@ from collections.abc import Callable
 import numpy as np
 
 from recon.core import Array
-from recon.geometry.arrays import unit
 from recon.geometry.jit import kernel
 from recon.geometry.parallel import for_each
 from recon.geometry.poses import centres_of, compose, exp_rotation, log_rotation, pose, rotate, transposed
@@ -60,7 +59,10 @@ class EdgeProblem:
 
     def linearize(self, state: Alignment) -> Callable[[float], Alignment]:
         """The function from damping to the state after one step."""
-        reduced, equations = for_each(lambda v: self._reduce(state, v), len(self.lines)), NormalEquations(self.warps.max() + 1)
+        reduced, equations = (
+            for_each(lambda v: self._reduce(state, v), len(self.lines)),
+            NormalEquations(self.warps.max() + 1),
+        )
         for columns, matrix, gradient, _, _ in reduced:
             equations.add_blocks(columns[None], columns[None], matrix[None] / 2)
             equations.add_gradient(columns, gradient)
@@ -69,9 +71,14 @@ class EdgeProblem:
 
         def take_step(damping: float) -> Alignment:
             step = equations.step(damping)
-            moves = [(own + coupling @ step[columns].astype(np.float32)) / (1 + damping) for columns, _, _, coupling, own in reduced]
+            moves = [
+                (own + coupling @ step[columns].astype(np.float32)) / (1 + damping)
+                for columns, _, _, coupling, own in reduced
+            ]
             return state.replace(
-                cam_from_world=compose(pose(exp_rotation(step[self.poses[:, :3]]), step[self.poses[:, 3:]]), state.cam_from_world),
+                cam_from_world=compose(
+                    pose(exp_rotation(step[self.poses[:, :3]]), step[self.poses[:, 3:]]), state.cam_from_world
+                ),
                 cameras=state.cameras.with_focal(state.cameras.focal * np.exp(step[self.focals].clip(-1, 1))),
                 warp=state.warp + step[self.warps],
                 offsets=[old - move.clip(-0.1, 0.1) for old, move in zip(state.offsets, moves, strict=True)],
@@ -103,7 +110,13 @@ class EdgeProblem:
         coupling = np.hstack([-basis * firmness[:, None], mixed[..., :7].sum(0), by_targets])
         stiffness, pull = firmness + mixed[..., 14].sum(0), prior_pull + (weighted[..., 14] * residual).sum(0)
         scaled = coupling / stiffness[:, None]
-        return columns, matrix - coupling.T @ scaled, gradient - scaled.T @ pull, scaled.astype(np.float32), pull / stiffness
+        return (
+            columns,
+            matrix - coupling.T @ scaled,
+            gradient - scaled.T @ pull,
+            scaled.astype(np.float32),
+            pull / stiffness,
+        )
 
     def _priors(self, state: Alignment) -> list[Term]:
         terms = [Term.prior(state.warp, np.full(state.warp.shape, _WARP_ERROR), self.warps)]
@@ -125,13 +138,20 @@ def _distances(local: Array, poses: Array, focals: Array, lines: Array, residual
             if lines[k, p, 0] == 0 and lines[k, p, 1] == 0:
                 continue
             px, py, pz = local[p, 0], local[p, 1], local[p, 2]
-            x, y = m[0, 0] * px + m[0, 1] * py + m[0, 2] * pz + m[0, 3], m[1, 0] * px + m[1, 1] * py + m[1, 2] * pz + m[1, 3]
+            x, y = (
+                m[0, 0] * px + m[0, 1] * py + m[0, 2] * pz + m[0, 3],
+                m[1, 0] * px + m[1, 1] * py + m[1, 2] * pz + m[1, 3],
+            )
             z = max(m[2, 0] * px + m[2, 1] * py + m[2, 2] * pz + m[2, 3], 1e-3 * pz)
             a, b = lines[k, p, 0] * focals[k, 0] / z, lines[k, p, 1] * focals[k, 1] / z
             across = a * x + b * y
             residual[k, p], c = across - lines[k, p, 2], -across / z
             if jacobian.shape[2]:
-                d, e, f = m[0, 0] * a + m[1, 0] * b + m[2, 0] * c, m[0, 1] * a + m[1, 1] * b + m[2, 1] * c, m[0, 2] * a + m[1, 2] * b + m[2, 2] * c
+                d, e, f = (
+                    m[0, 0] * a + m[1, 0] * b + m[2, 0] * c,
+                    m[0, 1] * a + m[1, 1] * b + m[2, 1] * c,
+                    m[0, 2] * a + m[1, 2] * b + m[2, 2] * c,
+                )
                 out = jacobian[k, p]
                 out[0], out[1], out[2] = e * pz - f * py, f * px - d * pz, d * py - e * px
                 out[3], out[4], out[5], out[6] = -d, -e, -f, -d * px - e * py
