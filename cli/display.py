@@ -8,7 +8,6 @@ from pathlib import Path
 
 import rich.progress
 from rich.console import Console
-from rich.table import Table
 
 from recon.cli.listing import name_broken_plugins
 from recon.core import Scene
@@ -59,10 +58,10 @@ def progress_bars() -> Iterator[Progress]:
 
 def print_table(head: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
     """Rows under their headings."""
-    table = Table(*head, box=None, pad_edge=False)
-    for row in rows:
-        table.add_row(*map(str, row))
-    out.print(table, soft_wrap=False, width=None if out.is_terminal else 200)
+    cells = [list(map(str, row)) for row in (head, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for row in cells:
+        out.print("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
 def print_summary(scene: Scene, folder: Path) -> None:

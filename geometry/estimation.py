@@ -12,7 +12,10 @@ from recon.geometry.triangulation import triangulate_pairs
 def fit_fundamental(first: Array, second: Array, max_error: float, trials: int = 2000) -> tuple[Array, Array]:
     """The fundamental matrix of matched pixels and its inliers; zeros if there is none."""
     if len(first) >= 8:
-        matrix, inliers = cv2.findFundamentalMat(first, second, _usac(max_error, trials))
+        try:
+            matrix, inliers = cv2.findFundamentalMat(first, second, _usac(max_error, trials))
+        except cv2.error:  # USAC can fail an assertion on points that lie in one plane
+            matrix, inliers = cv2.findFundamentalMat(first, second, cv2.FM_RANSAC, max_error, 0.999, trials)
         if matrix is not None and matrix.shape == (3, 3):
             return matrix, inliers.ravel().astype(bool)
     return np.zeros((3, 3)), np.zeros(len(first), bool)

@@ -32,10 +32,10 @@ def residuals(
         x = poses[k, 0, 0] * xyz[p, 0] + poses[k, 0, 1] * xyz[p, 1] + poses[k, 0, 2] * xyz[p, 2] + poses[k, 0, 3]
         y = poses[k, 1, 0] * xyz[p, 0] + poses[k, 1, 1] * xyz[p, 1] + poses[k, 1, 2] * xyz[p, 2] + poses[k, 1, 3]
         z = poses[k, 2, 0] * xyz[p, 0] + poses[k, 2, 1] * xyz[p, 1] + poses[k, 2, 2] * xyz[p, 2] + poses[k, 2, 3]
-        if z > 1e-9 or (imagined[p] and z < -1e-9):
-            u, v = x / z, y / z
-            if not imagined[p]:
-                u, v, _, _, _ = distort(u, v, fisheye[k], params[k, 4], params[k, 5], params[k, 6], params[k, 7])
+        if imagined[p] and abs(z) > 1e-9:
+            out[i, 0], out[i, 1] = x / z - pixels[i, 0], y / z - pixels[i, 1]
+        elif z > 1e-9:
+            u, v, _, _, _ = distort(x / z, y / z, fisheye[k], params[k, 4], params[k, 5], params[k, 6], params[k, 7])
             out[i, 0] = params[k, 0] * u + params[k, 2] - pixels[i, 0]
             out[i, 1] = params[k, 1] * v + params[k, 3] - pixels[i, 1]
         else:
@@ -66,12 +66,12 @@ def jacobians(
         r2 = x * x + y * y
         gain = 1.0
         if imagined[p]:
-            u, v, ux, uy, vy, gain = x, y, 1.0, 0.0, 1.0, 0.0
+            u, v, ux, uy, vy, gain = 0.0, 0.0, 1.0, 0.0, 1.0, 0.0
         elif fisheye[k]:
             radius = math.sqrt(r2) + 1e-12
             gain, r2 = math.atan(radius) / radius, math.atan(radius) ** 2
         for row in range(2):
-            f = w * params[k, row]
+            f, shift = (w, 0.0) if imagined[p] else (w * params[k, row], w)
             dx, dy, plain, bent = (f * ux, f * uy, x, u) if row == 0 else (f * uy, f * vy, y, v)
             dz = -(dx * x + dy * y)
             out[i, row, 0], out[i, row, 1], out[i, row, 2] = dz * y - dy, dx - dz * x, dy * x - dx * y
@@ -80,7 +80,7 @@ def jacobians(
             radial = f * plain * gain * r2
             out[i, row, 6], out[i, row, 7] = f * bent, radial
             if out.shape[2] > 8:
-                out[i, row, 8], out[i, row, 9] = w * (1 - row), w * row
+                out[i, row, 8], out[i, row, 9] = shift * (1 - row), shift * row
                 out[i, row, 10], out[i, row, 11] = f * bent * row, radial * r2
                 if fisheye[k] or imagined[p]:
                     out[i, row, 12], out[i, row, 13] = radial * r2 * r2, radial * r2 * r2 * r2

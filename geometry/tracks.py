@@ -83,7 +83,8 @@ class Tracks(Record):
 
     @cached_property
     def imagined(self) -> Array:
-        """Which are GLUEMAP's virtual tracks. They are seen without distortion, even outside an image or behind it."""
+        """Which are GLUEMAP's virtual tracks. They say nothing of a lens: their `pixels` are points of the plane
+        z = 1, even outside the image or for a point behind the camera."""
         return self.name == VIRTUAL[0]
 
     def total(self, values: Array) -> Array:

@@ -18,7 +18,7 @@ from recon.plugins.common.files import write_atomically
 from recon.plugins.common.networks import store
 from recon.plugins.depth.files import Files
 
-_VIEWS = 8
+_VIEWS = 10
 _LEAST_AUC = 80  # at 20 degrees: a mistake of convention scores near 0
 # For each kind, the changes to gluemap-fast that leave the result up to that stage.
 _TRIALS: dict[str, dict[str, str]] = {
@@ -33,7 +33,7 @@ def check(name: str, progress: Progress | None = None) -> dict[str, Any]:
     kind, stage = store.find(name).stage.split(".")
     use = {"source": "rendered", "export": "colmap", "backbone": "geometric", kind: stage} | _TRIALS.get(kind, {})
     options: dict[str, Any] = {"source.rendered.views": _VIEWS, f"{kind}.{stage}.model": name}
-    options |= {f"{kind}.{stage}.neighbours": 2} if kind == "retrieve" else {}
+    options |= {f"{kind}.{stage}.neighbours": 4} if kind == "retrieve" else {}
     use |= {"features": name.removeprefix("lightglue-")} if kind == "matcher" else {}
     with tempfile.TemporaryDirectory() as work:
         try:
@@ -66,7 +66,7 @@ def adapt(
                 before = len(losses)
                 for row in rng.permutation(len(listed.views)):
                     view, camera = listed.views[row], listed.cameras.select([listed.views.camera[row]])
-                    taught, measured = (each and each.measured(view) for each in depths)
+                    taught, measured = (each.measured(view) if each else None for each in depths)
                     if taught and taught.depth.any():
                         yield Example(view, camera, taught, measured)
                 if len(losses) == before:

@@ -12,6 +12,19 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def no_models(tmp_path_factory):
+    """Whatever the user has installed, the tests start with no model."""
+    os.environ["RECON_HOME"] = str(tmp_path_factory.mktemp("empty"))
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """A folder of models for one test."""
+    monkeypatch.setenv("RECON_HOME", str(tmp_path / "home"))
+    return tmp_path / "home"
+
+
 @pytest.fixture(scope="session")
 def room(tmp_path_factory):
     """A rendered scene of ten views, with images/, depth/ and truth/. Tests must not change it."""

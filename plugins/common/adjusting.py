@@ -19,7 +19,8 @@ RealLoss = Literal["cauchy", "huber"]
 MIN_OBSERVATIONS = 8
 UNDONE = "{} made the model worse by its own evidence, and was undone."
 _MIN_PARALLAX = 0.3  # degrees
-_DEFIED = 10.0  # in expected errors
+_HANDFUL = 30
+_DEFIED = 5.0  # in expected errors
 _MIN_ZOOM_GAIN = 0.15  # blur and a rolling shutter make separate cameras gain less than this
 
 
@@ -28,23 +29,33 @@ def refined(scene: Scene, solve: Solver, iterations: int, loss: RealLoss = "cauc
     if not len(scene.tracks):
         return scene
     scene = in_known_frame(scene)
-    bundle, priors = scene.bundle, _pose_priors(scene)
+    start, priors = scene.bundle, _pose_priors(scene)
 
     def adjusted(bundle: Bundle, free: Array, width: float, tolerance: float) -> Bundle:
         scale = width * noise(bundle) / (3 if loss == "huber" else 1)  # Huber never lets go of an outlier
         return solve(bundle, Adjustment(free, Loss(loss, scale), iterations, tolerance, priors=priors))
 
-    bundle = adjusted(bundle, required_intrinsics(bundle), 4, 1e-2)
-    if (doubtful := sharing_is_doubtful(_seen(bundle), Loss("cauchy", 3 * noise(bundle)), _MIN_ZOOM_GAIN)).any():
-        bundle = bundle.split_cameras(doubtful)
-    bundle = without_outliers(adjusted(bundle, required_intrinsics(bundle), 3, 1e-2), 12)
-    if len(bundle.tracks):
-        free = evidenced_intrinsics(_seen(bundle), Loss("cauchy", 2 * noise(bundle)))
-        bundle = adjusted(_at_priors(bundle, ~free), free, 2, 1e-3)
-        bundle = without_outliers(adjusted(without_outliers(bundle, 8), free, 2, 1e-4), 8)
-    if _is_worse(bundle, scene.bundle):
+    bundle, tracks = _rounds(start, adjusted), start.tracks
+    # Where virtual tracks hold a view and few real ones survive, those are mostly false, and have only bent it.
+    stray = np.isin(np.arange(len(start.camera)), tracks.view[tracks.imagined[tracks.point]])
+    stray &= np.bincount(bundle.tracks.view, ~bundle.tracks.imagined[bundle.tracks.point], len(stray)) < _HANDFUL
+    if not (kept := tracks.imagined[tracks.point] | ~stray[tracks.view]).all():
+        bundle = _rounds(start.replace(tracks=tracks.observed(kept)), adjusted)
+    if _is_worse(bundle, start):
         return scene.noting(UNDONE.format("Bundle adjustment"))
     return without_weak_views(scene.with_bundle(bundle))
+
+
+def _rounds(bundle: Bundle, adjusted: Callable[[Bundle, Array, float, float], Bundle]) -> Bundle:
+    bundle = adjusted(bundle, required_intrinsics(bundle), 4, 1e-2)
+    if (doubtful := sharing_is_doubtful(bundle, Loss("cauchy", 3 * noise(bundle)), _MIN_ZOOM_GAIN)).any():
+        bundle = bundle.split_cameras(doubtful)
+    bundle = without_outliers(adjusted(bundle, required_intrinsics(bundle), 3, 1e-2), 12)
+    if not len(bundle.tracks):
+        return bundle
+    free = evidenced_intrinsics(bundle, Loss("cauchy", 2 * noise(bundle)))
+    bundle = adjusted(_at_priors(bundle, ~free), free, 2, 1e-3)
+    return without_outliers(adjusted(without_outliers(bundle, 8), free, 2, 1e-4), 8)
 
 
 def noise(bundle: Bundle) -> float:
@@ -72,13 +83,6 @@ def without_weak_views(scene: Scene) -> Scene:
     ties = np.column_stack([tracks.view[tracks.offsets[:-1]][tracks.point], tracks.view])
     parts = components(len(label), np.concatenate([ties, np.column_stack([anchors[1:], anchors[:-1]])]))
     return scene.replace(poses=Poses.of(scene.poses.cam_from_world, np.where(label >= 0, parts, -1)), tracks=tracks)
-
-
-def _seen(bundle: Bundle) -> Bundle:
-    """Without virtual tracks, which are no evidence of a lens."""
-    return (
-        bundle.replace(tracks=bundle.tracks.select(~bundle.tracks.imagined)) if bundle.tracks.imagined.any() else bundle
-    )
 
 
 def _is_worse(after: Bundle, before: Bundle) -> bool:

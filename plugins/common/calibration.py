@@ -118,7 +118,9 @@ def sharing_is_doubtful(bundle: Bundle, loss: Loss, min_gain: float) -> Array:
     adjustment = Adjustment(free_intrinsics(separate.cameras, FOCAL), loss, 10, 1e-2)
     if not differ(Problem(separate, adjustment).linearize(separate)(1e-6)).any():
         return np.zeros_like(doubtful)
-    adjusted = adjust(separate, adjustment)
+    # The shared camera gets the same chance, or finishing its convergence would count as a gain.
+    bundle = adjust(bundle, Adjustment(free_intrinsics(bundle.cameras, FOCAL, K1, ASPECT), loss, 10, 1e-3))
+    adjusted = adjust(bundle.split_cameras(doubtful), adjustment)
     before, after = (
         np.bincount(bundle.camera[b.tracks.view], loss.cost((b.errors * b.tracks.weight) ** 2), len(doubtful))
         for b in (bundle, adjusted)

@@ -13,7 +13,7 @@ from recon.geometry.graphs import components
 from recon.geometry.poses import invert, scale_of, transform
 from recon.plugins.common.local_models import world_from_local
 
-_JITTER = 0.1  # of the depth, so that a flat wall gives no flat cloud
+_JITTER = 0.7  # of the log depth: points at one depth would let a turn pass for a step sideways
 _OFF_PLANE = np.sin(np.radians(5))
 _MOST_NEIGHBOURS = 25
 _TIE = 20  # the tracks of three views or more that tie two views firmly
@@ -32,8 +32,8 @@ class Virtual(Tracker):
     """Tracks for each view."""
     global_share: Annotated[float, Ge(0), Le(1)] = 0.1
     """The share that follows the global poses."""
-    error: Annotated[float, Gt(0)] = 0.01
-    """Their expected error, as a share of the image diagonal."""
+    error: Annotated[float, Gt(0)] = 2.0
+    """Their expected error, in degrees."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
         component = scene.poses.component[scene.edges.pairs]
@@ -69,12 +69,10 @@ class Virtual(Tracker):
         anchored = round(self.global_share * self.count)
         seen[:anchored] = transform(poses, xyz[:anchored, None])
         point, row = np.indices(seen.shape[:2]).reshape(2, -1)
-        seen, params = unit(seen.reshape(-1, 3)), cameras.params[row]
-        pixels = seen[:, :2] / seen[:, 2:] * params[:, :2] + params[:, 2:4]
-        # Far off the axis a small angle is many pixels.
-        weight = seen[:, 2] ** 2 / (self.error * cameras.diagonal[row])
-        tracks = Tracks.from_labels(point, views[row], pixels, weight).replace(xyz=xyz)
-        return tracks.observed((np.abs(seen[:, 2]) > _OFF_PLANE) & np.isfinite(norm(pixels)))
+        seen = unit(seen.reshape(-1, 3))
+        weight = seen[:, 2] ** 2 / np.radians(self.error)  # far off the axis a small angle is a long way
+        tracks = Tracks.from_labels(point, views[row], seen[:, :2] / seen[:, 2:], weight).replace(xyz=xyz)
+        return tracks.observed(np.abs(seen[:, 2]) > _OFF_PLANE)
 
 
 def _weakly_held(scene: Scene, pairs: Array) -> Array:

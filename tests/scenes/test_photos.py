@@ -45,3 +45,27 @@ def test_a_turning_camera_is_not_passed_off_as_sound(scenes, tmp_path):
     pipelines.run("gluemap-fast", scenes / "turning", tmp_path)
     assert report(tmp_path)["verdict"] == "unsound"
     assert "only turns" in report(tmp_path)["summary"]
+
+
+@pytest.mark.parametrize("name", ["fountain", "castle", "kitchen"])
+def test_gluemap_without_weights(scenes, tmp_path, name):
+    pipelines.run("gluemap", scenes / name, tmp_path)
+    assert pipelines.evaluate(tmp_path, scenes / name / "truth")["auc@5"] > 97
+
+
+@pytest.mark.parametrize(("name", "least"), [("epo", 92), ("gluemap-fast", 94)])
+def test_from_vggts_output(scenes, tmp_path, name, least):
+    pipelines.run(name, scenes / "kitchen", tmp_path, start=scenes / "kitchen/vggt")
+    assert pipelines.evaluate(tmp_path, scenes / "kitchen/truth")["auc@5"] >= least
+
+
+@pytest.mark.parametrize("name", ["gluemap", "gluemap-fast"])
+def test_a_simulated_network_indoors(scenes, tmp_path, name):
+    scene = pipelines.run(name, scenes / "hololens", tmp_path, use={"backbone": "simulated"})
+    assert len(scene.poses.models[0]) >= 60
+
+
+def test_a_drive(scenes, tmp_path):
+    pipelines.run("grf", scenes / "kitti00", tmp_path)
+    figures = pipelines.evaluate(tmp_path, scenes / "kitti00/truth")
+    assert figures["registered"] == 1700 and figures["ate"] < 2 and report(tmp_path)["loops"]

@@ -29,7 +29,7 @@ class Renormalised(nn.Module):
 def attach(network: Any) -> dict[str, nn.Parameter]:
     """Freeze a network and adapt its encoder: the blocks before it first attends across views. Gives what to train."""
     network.requires_grad_(False)
-    transformer, parameters = network.backbone.pretrained, {}
+    transformer, parameters = network.backbone.pretrained, dict[str, nn.Parameter]()
     for index, block in enumerate(transformer.blocks[: transformer.alt_start]):
         adapter = Renormalised(block.attn.qkv.weight)
         parametrize.register_parametrization(block.attn.qkv, "weight", adapter)

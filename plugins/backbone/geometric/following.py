@@ -66,7 +66,8 @@ def follow_points(context: Context, views: list[View], count: int) -> Tracks:
 
 def _advanced(live: _Live, previous: Array, half: Array, image: Array) -> _Live:
     """The points that are found again in the next frame. `previous` and `half` are the two frames at half size."""
-    warp = live.warp.copy()
+    warp, gain = live.warp.copy(), (cv2.mean(half)[0] + 1) / (cv2.mean(previous)[0] + 1)
+    previous = cv2.convertScaleAbs(previous, alpha=gain)  # Lucas-Kanade expects one exposure
     warp[:, :, 2] = predicted = _flow(previous, half, live.pixels, live.velocity, 8)
     warp, correlation, error = align_patches(image, live.patch, warp)
     step = patch_steps(warp)

@@ -30,10 +30,11 @@ def folder_of(name: str) -> Path:
 
 def missing(name: str) -> str | None:
     """What to run before a model can be used, if anything."""
-    absent = [module for module in find(name).imports if not importlib.util.find_spec(module)]
-    advice = [needs_learned(), absent and f"Run: pip install {' '.join(absent)}"]
-    advice.append(not folder_of(name).is_dir() and f"Run: recon models install {name}")
-    return "; then ".join(str(each).replace("Run: ", "", i) for i, each in enumerate(filter(None, advice))) or None
+    absent = " ".join(module for module in find(name).imports if not importlib.util.find_spec(module))
+    commands = [f"pip install {absent}"] * bool(absent) + [f"recon models install {name}"] * (
+        not folder_of(name).is_dir()
+    )
+    return ". ".join(filter(None, [needs_learned(), *(f"Run: {command}" for command in commands)])) or None
 
 
 def install(name: str) -> Path:

@@ -88,7 +88,7 @@ def _sample(
     """Without room for gradients, write each pair's total and count to `sums`. With it, read its weight there."""
     for k in range(len(pairs)):
         first, second, m = pairs[k, 0], pairs[k, 1], matrices[k]
-        total = count = 0.0
+        total = count = np.float32(0)
         for p in range(extents[first, 0]):
             px, py, depth = pixels[first, p, 0], pixels[first, p, 1], depths[first, p]
             x, y, z = (
@@ -110,7 +110,10 @@ def _sample(
             )
             top, low = a + across * (b - a), c + across * (d - c)
             distance = min(top + down * (low - top), clamp)
-            total, count = total + (distance - 0.5 if distance > 1 else 0.5 * distance * distance), count + 1
+            total, count = (
+                total + np.float32(distance - 0.5 if distance > 1 else 0.5 * distance * distance),
+                count + np.float32(1),
+            )
             if len(by_depth) and distance < clamp:
                 slope = sums[k, 0] * min(distance, np.float32(1)) / w
                 du, dv = slope * (b - a + down * (d - c - b + a)), slope * (low - top)

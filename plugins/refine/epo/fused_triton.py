@@ -16,12 +16,12 @@ def launch(inputs: Any, clamp: float, sums: Any, gradients: Any) -> None:
 
 
 @triton.jit
-def _row(matrix: Any, px: Any, py: Any) -> Any:
+def _row(matrix: tl.tensor, px: tl.tensor, py: tl.tensor) -> tl.tuple:
     return tl.load(matrix) * px + tl.load(matrix + 1) * py + tl.load(matrix + 2), tl.load(matrix + 3)
 
 
 @triton.jit
-def _add_row(out: Any, pull: Any, px: Any, py: Any, depth: Any) -> None:
+def _add_row(out: tl.tensor, pull: tl.tensor, px: tl.tensor, py: tl.tensor, depth: tl.tensor) -> None:
     tl.atomic_add(out, tl.sum(pull * px * depth))
     tl.atomic_add(out + 1, tl.sum(pull * py * depth))
     tl.atomic_add(out + 2, tl.sum(pull * depth))
@@ -30,9 +30,22 @@ def _add_row(out: Any, pull: Any, px: Any, py: Any, depth: Any) -> None:
 
 @triton.jit
 def sample(
-    matrices: Any, depths: Any, pairs: Any, pixels: Any, distances: Any, extents: Any, sums: Any, by_matrix: Any,
-    by_depth: Any, clamp: Any, points: Any, rows: Any, columns: Any, backward: tl.constexpr, block: tl.constexpr,
-) -> None:  # fmt: skip
+    matrices: tl.tensor,
+    depths: tl.tensor,
+    pairs: tl.tensor,
+    pixels: tl.tensor,
+    distances: tl.tensor,
+    extents: tl.tensor,
+    sums: tl.tensor,
+    by_matrix: tl.tensor,
+    by_depth: tl.tensor,
+    clamp: tl.tensor,
+    points: tl.tensor,
+    rows: tl.tensor,
+    columns: tl.tensor,
+    backward: tl.constexpr,
+    block: tl.constexpr,
+) -> None:
     """The kernel."""
     k, p = tl.program_id(0), tl.program_id(1) * block + tl.arange(0, block)
     first, second = tl.load(pairs + 2 * k), tl.load(pairs + 2 * k + 1)

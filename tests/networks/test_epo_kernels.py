@@ -1,0 +1,76 @@
+"""EPO's fused step against plain torch autograd, and its first-order optimiser."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from support import score
+
+from recon import pipelines
+
+torch = pytest.importorskip("torch")
+if not torch.cuda.is_available():
+    os.environ["TRITON_INTERPRET"] = "1"
+
+
+def unfused(matrices, depths, pairs, fields, clamp):
+    first, second = pairs.T
+    depth, extents = depths[first, :, None], fields.extents
+    seen = torch.cat([fields.pixels[first] * depth, depth, 1 + 0 * depth], 2) @ matrices.mT
+    cells = seen[..., :2] / seen[..., 2:]
+    live = (seen[..., 2] > 0) & (cells >= 0).all(2) & (cells < extents[second, None, 1:] - 1).all(2)
+    live &= torch.arange(depths.shape[1], device=live.device) < extents[first, :1]
+    grid = 2 * cells / (cells.new_tensor(fields.distances.shape[:0:-1]) - 1) - 1
+    distance = torch.nn.functional.grid_sample(fields.distances[second, None], grid[:, None], align_corners=True)[
+        :, 0, 0
+    ]
+    loss = torch.nn.functional.huber_loss(distance.clamp(max=clamp), torch.zeros_like(distance), reduction="none")
+    return (loss * live).sum(1) / live.sum(1).clamp(min=1)
+
+
+@pytest.mark.parametrize("triton", [False, True])
+def test_forward_and_backward(triton):
+    from recon.plugins.refine.epo.fused import Fields, edge_losses
+
+    device = "cuda" if triton and pytest.importorskip("triton") and torch.cuda.is_available() else "cpu"
+    torch.manual_seed(0)
+    with torch.device(device):
+        extents = torch.tensor([[700, 40, 30], [650, 35, 30], [3, 40, 25]])
+        fields = Fields(torch.rand(3, 700, 2) * 50 - 5, torch.rand(3, 30, 40) * 8, extents)
+        pairs, upstream = torch.tensor([[0, 1], [1, 0], [2, 1], [0, 2]]), torch.rand(4)
+        matrices = (torch.eye(3, 4) + torch.randn(4, 3, 4) * torch.tensor([0.003, 0.003, 0.1, 0.4])).requires_grad_()
+        depths = (torch.rand(3, 700) * 3 + 0.1).requires_grad_()
+    results = []
+    for losses in (
+        edge_losses(matrices, depths, pairs, fields, 6.0, triton),
+        unfused(matrices, depths, pairs, fields, 6.0),
+    ):
+        results.append([losses, *torch.autograd.grad(losses @ upstream, [matrices, depths])])
+    for found, expected in zip(*results, strict=True):
+        assert (found - expected).abs().max() < 1e-3 * expected.abs().max()
+
+
+COMPILE = """
+import triton
+from triton.backends.compiler import GPUTarget
+from recon.plugins.refine.epo.fused_triton import BLOCK, sample
+
+types = dict.fromkeys(sample.arg_names, "*fp32") | dict.fromkeys(["pairs", "extents"], "*i64") | {"clamp": "fp32"}
+types |= dict.fromkeys(["points", "rows", "columns"], "i32") | dict.fromkeys(["backward", "block"], "constexpr")
+for backward in (False, True):
+    source = triton.compiler.ASTSource(sample, types, {"backward": backward, "block": BLOCK})
+    print(triton.compile(source, GPUTarget("cuda", 90, 32)).asm["cubin"][1:4].decode())
+"""
+
+
+def test_triton_compiles_for_sm_90(tmp_path):
+    pytest.importorskip("triton")
+    environment = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    assert subprocess.check_output([sys.executable, "-c", COMPILE], env=environment).split() == [b"ELF", b"ELF"]
+
+
+def test_adamw_improves_a_networks_output(scenes, tmp_path):
+    kitchen = scenes / "kitchen"
+    scene = pipelines.run("epo", kitchen, tmp_path, start=kitchen / "vggt", options={"refine.epo.optimizer": "adamw"})
+    assert score(scene, kitchen) > 92

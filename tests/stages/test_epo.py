@@ -1,0 +1,104 @@
+"""Dense depth, starting from a model, and edge alignment."""
+
+import shutil
+
+import numpy as np
+import pytest
+from support import render, report, score, true_poses
+
+from recon import pipelines
+from recon.core import Context, InputError
+from recon.geometry.poses import align_cameras, exp_rotation, invert, scale_of, transform
+from recon.pipelines.testing import running_on
+from recon.pipelines.testing.rough import true_depth, write_rough_model
+from recon.plugins.common.adjusting import refined
+from recon.plugins.common.covisibility import depth_questions
+from recon.plugins.common.local_models import resampled
+from recon.plugins.common.ply import read_points
+from recon.plugins.depth.files import Files
+from recon.plugins.refine.epo.marquardt import EdgeProblem
+from recon.plugins.source.rendered import Rendered
+
+
+def test_stereo(room, finished):
+    scene = pipelines.load(finished)
+    metres = scale_of(align_cameras(scene.poses.cam_from_world, true_poses(scene.views, room)))
+    with running_on(room) as context:
+        found = context.depth(*depth_questions(scene, scene.poses.models)[4])
+    errors = np.abs(found.depth * metres / resampled(true_depth(room, "000004.jpg"), found.depth.shape) - 1)
+    assert np.median(errors) < 0.01
+    assert (found.confidence > 0.5).mean() > 0.7 and (errors[found.confidence > 0.5] < 0.03).mean() > 0.95
+
+
+@pytest.mark.parametrize("name", ["gluemap-fast", "grf"])
+def test_the_dense_cloud_lies_on_the_true_surfaces(name, tmp_path):
+    walk = render(tmp_path / "walk", views=14, width=320, overlap=0.96)
+    scene = pipelines.run(name, walk, export=["dense"])
+    truth, camera = true_poses(scene.views, walk), Rendered(width=320).camera
+    cloud = transform(align_cameras(scene.poses.cam_from_world, truth), read_points(walk / "recon/dense/0.ply"))
+    local = transform(truth[7], cloud)
+    local = local[camera.contains(0, camera.project(0, local))]
+    true = true_depth(walk, "000007.jpg")[tuple(camera.project(0, local).astype(int).T[::-1])]
+    assert len(local) > 30_000 and np.median(np.abs(local[:, 2] / true - 1)) < 0.02
+
+
+@pytest.mark.parametrize("blank", [0, 1])
+def test_epo_closes_two_thirds_of_the_gap_without_features(blank, tmp_path, monkeypatch):
+    monkeypatch.delattr(Context, "features")
+    walk = render(tmp_path / "walk", blank=blank)
+    rough = write_rough_model(walk, tmp_path / "rough")
+    gap = 100 - pipelines.evaluate(rough, walk / "truth")["auc@5"]
+    scene = pipelines.run("epo", walk, start=rough, depth=rough / "depth")
+    assert 100 - score(scene, walk) < gap / 3 and gap > 20
+
+
+def test_epo_starts_from_the_backbone(room, tmp_path):
+    assert score(pipelines.run("epo", room, tmp_path, use={"backbone": "simulated"}), room) > 90
+
+
+def test_a_model_with_no_points_is_a_start_too(room, tmp_path):
+    rough = write_rough_model(room, tmp_path / "rough")
+    assert score(pipelines.run("gluemap-fast", room, tmp_path / "out", start=rough), room) > 98
+
+
+def spoiled(poses):
+    return exp_rotation(np.random.default_rng(0).normal(size=(len(poses), 3)) * 0.03) @ poses
+
+
+def test_a_harmful_alignment_is_undone(room, finished, tmp_path, monkeypatch):
+    def solved(problem, state, _):
+        return state.replace(cam_from_world=spoiled(state.cam_from_world)) if problem.start else state
+
+    monkeypatch.setattr(EdgeProblem, "solved", solved)
+    assert score(pipelines.run("epo", room, tmp_path, start=finished, depth=room / "depth"), room) > 98
+    assert "undone" in report(tmp_path)["notes"][0]
+
+
+def test_a_harmful_adjustment_is_undone(finished):
+    scene = pipelines.load(finished)
+    result = refined(scene, lambda bundle, _: bundle.replace(cam_from_world=spoiled(bundle.cam_from_world)), 1)
+    assert np.array_equal(result.poses.cam_from_world, scene.poses.cam_from_world)
+    assert "undone" in result.notes[-1].text
+
+
+def test_depth_files(room, finished, tmp_path):
+    view, depth = pipelines.load(finished).views[0], true_depth(room, "000000.jpg")
+    assert np.allclose(Files(room / "depth").measured(view).depth, depth)
+    np.save(tmp_path / "000000.npy", np.where(depth > 3, np.nan, depth)[::2, ::2])
+    assert np.array_equal(Files(tmp_path).measured(view).confidence > 0, (depth <= 3)[::2, ::2])
+    np.save(tmp_path / "000000.npy", depth.T)
+    with pytest.raises(InputError, match="shape"):
+        Files(tmp_path).measured(view)
+    (tmp_path / "000000.npy").unlink()
+    shutil.copy(view.path, tmp_path / "000000.png")
+    with pytest.raises(InputError, match="16 bits"):
+        Files(tmp_path).measured(view)
+
+
+def test_epos_archive_of_depths_runs_no_code(finished, tmp_path):
+    torch, view = pytest.importorskip("torch"), pipelines.load(finished).views[0]
+    torch.save({"000000": {"depth": torch.full((30, 40), 2.0)}}, tmp_path / "depths.pth")
+    assert (Files(tmp_path).measured(view).depth == 2).all()
+    torch.save({"000000": {"depth": invert}}, tmp_path / "code.pth")
+    with pytest.raises(InputError, match="more than arrays"):
+        Files(tmp_path / "code.pth").measured(view)
