@@ -52,6 +52,11 @@ class DepthMap(Record):
     confidence: Array
     """From 0, where the depth means nothing, to 1."""
 
+    def at(self, shares: Array) -> Array:
+        """The depth at (n, 2) shares of the image's width and height; NaN where it is unknown."""
+        rows, columns = np.clip(shares[:, ::-1] * self.depth.shape, 0, np.subtract(self.depth.shape, 1)).astype(int).T
+        return np.where(self.confidence[rows, columns] > 0, self.depth[rows, columns], np.nan)
+
 
 @dataclass(frozen=True, eq=False)
 class LocalModel(Record):

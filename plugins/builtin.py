@@ -24,7 +24,7 @@ _STAGES = {
     },
     "cluster": {"mst": "mst:Mst", "stars": "stars:Stars", "single": "single:Single", "chunks": "chunks:Chunks"},
     "merge": {"averaging": "averaging:Averaging", "hierarchical": "hierarchical:Hierarchical", "chain": "chain:Chain"},
-    "link": {"loops": "loops:Loops"},
+    "link": {"loops": "loops:Loops", "rescue": "rescue:Rescue"},
     "tracks": {
         "sift": "sift:Sift",
         "geosift": "geosift:Geosift",

@@ -11,10 +11,12 @@ from recon.geometry.arrays import indices_by, weighted_median
 from recon.geometry.averaging import Motions, ScaleRatios, average_motions
 from recon.geometry.graphs import components
 from recon.geometry.poses import centres_of, compose, invert
-from recon.plugins.common.local_models import typical_depth
+from recon.plugins.common.local_models import GRID, resampled, typical_depth
 from recon.plugins.common.verification import sample_pixels
 
 _MOST_PARTNERS = 4  # through one view
+_ENOUGH = 20  # depths
+_MAX_SCATTER = 0.1  # of their log ratios
 
 
 def scale_ratios(models: Sequence[LocalModel]) -> ScaleRatios:
@@ -33,18 +35,31 @@ def scale_ratios(models: Sequence[LocalModel]) -> ScaleRatios:
     pairs, ratios, weights = [], [], []
     for (first, second), both in shared.items():
         a, b = np.array(both).T
-        (depth_a, sure_a), (depth_b, sure_b) = samples[first], samples[second]
-        sure = np.minimum(sure_a[a], sure_b[b]) >= 0.6
+        found = _log_ratios(*(each[a] for each in samples[first]), *(each[b] for each in samples[second]))
+        weight = 0.01 + min(len(found) / 200, 1)
+        if len(found) < _ENOUGH:
+            grids = (
+                getattr(models[m], name)[rows]
+                for m, rows in ((first, a), (second, b))
+                for name in ("depth", "confidence")
+            )
+            found = _log_ratios(*(resampled(each, (GRID, GRID)) for each in grids))
         spans = [np.ptp(centres_of(models[m].cam_from_local[rows]), axis=0) for m, rows in ((first, a), (second, b))]
-        if sure.sum() >= 4:
-            ratios.append(np.median(np.log(depth_b[b][sure] / depth_a[a][sure])))
+        if len(found) >= _ENOUGH and np.median(np.abs(found - np.median(found))) < _MAX_SCATTER:
+            ratios.append(np.median(found))
         elif all(span.any() for span in spans):
             ratios.append(np.log(np.linalg.norm(spans[1]) / np.linalg.norm(spans[0])))
         else:
             continue
         pairs.append((first, second))
-        weights.append(0.01 + min(sure.sum() / 200, 1))
+        weights.append(weight)
     return ScaleRatios(np.array(pairs, np.int64).reshape(-1, 2), np.array(ratios), np.array(weights))
+
+
+def _log_ratios(*grids: Array) -> Array:
+    """From the depth and confidence of one model and then of another: the second depth over the first, where sure."""
+    sure = np.minimum(grids[1], grids[3]) >= 0.6
+    return np.log(grids[2][sure] / grids[0][sure])
 
 
 def model_components(scene: Scene, ratios: ScaleRatios | None = None) -> tuple[Array, Array]:

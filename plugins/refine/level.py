@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from recon.core import Array, Context, Refiner, Scene
-from recon.geometry.arrays import norm, unit
+from recon.geometry.arrays import norm, spread, unit
 from recon.geometry.geodesy import to_east_north_up
 from recon.geometry.orientation import roll
 from recon.geometry.poses import centres_of, fit_similarity, nearest_rotation, pose, transform
@@ -13,11 +13,13 @@ from recon.plugins.common.frames import in_known_frame, moved
 
 _MIN_SPREAD = 2.0  # metres: less than this is within GPS's own error
 _MAX_MISFIT = 0.3  # of the spread
+_SAMPLED_VIEWS = 30
 
 
 @dataclass(frozen=True)
 class Level(Refiner):
-    """Turns each model so that z is up. With GPS, x is east, y is north and the unit is the metre."""
+    """Turns each model so that z is up. With GPS, x is east, y is north and the unit is the metre. Otherwise, with
+    `--depth`, the unit is the depth's."""
 
     needs = ("poses",)
 
@@ -37,7 +39,9 @@ class Level(Refiner):
             elif located.sum() > 2 and (fit := _fit_gps(centres_of(poses[located]), gps[located], up)):
                 similarity, frame = fit
             else:
-                similarity, frame = _levelled(poses, up), {"frame": "level"}
+                scale = _measured_scale(scene, context, views)
+                similarity = _levelled(poses, up) * (scale or 1)
+                frame = {"frame": "level, in the depth's unit" if scale else "level"}
                 if located.any():
                     scene = scene.noting("The GPS positions are too few, too close or too scattered to give a scale.")
             similarities.append(similarity)
@@ -49,6 +53,18 @@ def _up(rotations: Array) -> Array:
     """People hold a camera's x axis level, however they tilt it. Its y axis settles what that leaves open."""
     across = rotations[:, 0]
     return unit(np.linalg.solve(across.T @ across / len(across) + 0.02 * np.eye(3), -rotations[:, 1].sum(0) + 1e-9))
+
+
+def _measured_scale(scene: Scene, context: Context, views: Array) -> float | None:
+    """The measured depth of some views' points over their depth in the model, if any depth is measured."""
+    tracks, ratios = scene.tracks, [np.empty(0)]
+    for view in views[spread(len(views), _SAMPLED_VIEWS)]:
+        if found := context.tool("depth").measured(scene.views[view]):
+            own = (tracks.view == view) & ~tracks.virtual[tracks.point]
+            depth = transform(scene.poses.cam_from_world[view], tracks.xyz[tracks.point[own]])[:, 2]
+            ratios.append(found.at(tracks.pixels[own] / scene.views.size[view]) / depth)
+    known = np.concatenate(ratios)
+    return float(np.median(known[known > 0])) if (known > 0).any() else None
 
 
 def _levelled(poses: Array, up: Array) -> Array:
@@ -71,10 +87,10 @@ def _fit_gps(centres: Array, gps: Array, up: Array) -> tuple[Array, dict[str, ob
         covariance = goal.T @ source
         rotation = nearest_rotation(covariance + np.linalg.norm(covariance) * (pull + 1e-6) * np.outer([0, 0, 1], up))
         similarity = fit_similarity(centres[kept], target[kept], rotation)
-        misses, spread = norm(transform(similarity, centres) - target), float(np.sqrt((goal**2).sum(1).mean()))
+        misses, extent = norm(transform(similarity, centres) - target), float(np.sqrt((goal**2).sum(1).mean()))
         misfit = float(np.median(misses))
-        kept, pull = misses <= 4 * misfit + 1e-6, (misfit / max(spread, 1e-9) / 0.3) ** 2
-    if spread < _MIN_SPREAD or misfit > _MAX_MISFIT * spread:
+        kept, pull = misses <= 4 * misfit + 1e-6, (misfit / max(extent, 1e-9) / 0.3) ** 2
+    if extent < _MIN_SPREAD or misfit > _MAX_MISFIT * extent:
         return None
     place = dict(zip(("latitude", "longitude", "altitude"), origin.tolist(), strict=True))
     return similarity, {"frame": "east-north-up", "origin": place, "gps_rms": float(np.sqrt((misses**2).mean()))}
