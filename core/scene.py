@@ -33,12 +33,23 @@ class Candidates(Table):
     """The effort at which the pair was matched."""
     inliers: Array
     """Its verified matches; -1 if it has not been tried."""
+    trust: Array
+    """The odds that it shows one place and no look-alike; 0 if it has not been judged."""
+    aside: Array
+    """Whether it is kept out of groups, as it may be a look-alike, until the poses verify it."""
 
     @classmethod
     def untried(cls, pairs: Any = (), score: Any = ()) -> Self:
         """Candidates as retrieval finds them."""
         count = len(pairs)
-        return cls(_pairs(pairs), np.asarray(score, float), np.zeros(count, np.int64), np.full(count, -1))
+        return cls(
+            _pairs(pairs),
+            np.asarray(score, float),
+            np.zeros(count, np.int64),
+            np.full(count, -1),
+            np.zeros(count),
+            np.zeros(count, bool),
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,11 +152,11 @@ class Scene(Record):
         return self.replace(notes=(*self.notes, *notes))
 
     def group(self, members: Array, consecutive: bool = False) -> Group:
-        """Some views, with the pairs among them that are known to match."""
+        """Some views, with the pairs among them that are known to match and not set aside."""
         row = np.full(len(self.views), -1)
         row[members] = np.arange(len(members))
         pairs = row[self.candidates.pairs]
-        inside = (pairs >= 0).all(1) & (self.candidates.inliers > 0)
+        inside = (pairs >= 0).all(1) & (self.candidates.inliers > 0) & ~self.candidates.aside
         used, camera = np.unique(self.views.camera[members], return_inverse=True)
         views = self.views.select(members).replace(camera=camera)
         return Group(views, self.cameras.select(used), pairs[inside], self.candidates.effort[inside], consecutive)

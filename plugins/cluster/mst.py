@@ -4,17 +4,20 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
+import scipy
 from annotated_types import Ge
 
 from recon.core import Array, Clusterer, Context, Scene
-from recon.geometry.graphs import best_ranks, diameter, pair_keys, spanning_tree
+from recon.geometry.graphs import adjacency, diameter, spanning_tree
 from recon.plugins.cluster.partition import overlapping_groups
 from recon.plugins.cluster.repair import repaired
 from recon.plugins.common.grouping import Neighbours, covering_stars
 from recon.plugins.common.verification import TIGHT, Checked, infer, judged, with_models
 from recon.plugins.common.viewgraph import explored, strength
 
-_TRUSTED_SHARE = 0.25
+_NEAR = 3  # edges of the tree
+_ORDERED = 0.7
+_ORDER_ODDS = 8.0
 
 
 @dataclass(frozen=True)
@@ -34,29 +37,32 @@ class Mst(Clusterer):
 
     def run(self, scene: Scene, context: Context) -> Scene:
         scene = explored(scene, context, self.neighbours)
-        count, pairs, weights = len(scene.views), scene.candidates.pairs, strength(scene.candidates)
+        count, candidates = len(scene.views), scene.candidates
+        pairs, trust = candidates.pairs, self._trust(scene, context)
+        weights = np.where(trust > 0, 1 + trust, 0.5 * strength(candidates))
         tree = spanning_tree(count, pairs, weights)
-        # A doubted edge goes below every other matched pair, so it returns only where nothing else connects.
-        doubted = self._doubted(scene, context, tree, weights)
-        weights = np.where(doubted, np.where(weights > 1, 1 + 1e-3 * weights, 1e-3 * weights), weights)
-        tree = spanning_tree(count, pairs, weights)
-
         groups = overlapping_groups(count, pairs[tree], weights[tree], self.local_size, self.overlap)
+
+        # Look-alikes are far apart along the tree. Such pairs are left for the merged poses to verify.
+        steps = adjacency(count, pairs[tree]) + scipy.sparse.eye_array(count)
+        far = scipy.sparse.linalg.matrix_power(steps, _NEAR)[pairs[:, 0], pairs[:, 1]] == 0
+        scene = scene.replace(candidates=candidates.replace(trust=trust, aside=far))
         results = infer(scene, context, groups)
         scene = with_models(scene, [part for each in results if each for part in self._narrowed(scene, context, each)])
         return repaired(scene, context, self.local_size, groups)
 
-    def _doubted(self, scene: Scene, context: Context, tree: Array, weights: Array) -> Array:
-        """The tree's edges that the judge puts outside the best quarter of the cluster for both of their views."""
-        pairs = scene.candidates.pairs
-        clusters = overlapping_groups(len(scene.views), pairs[tree], weights[tree], self.cluster_size, self.overlap)
-        groups = [scene.group(members) for members in clusters]
-        verdicts = judged(context, groups)
-        doubted = [np.empty(0, np.int64)]
-        for members, group, scores in zip(clusters, groups, verdicts, strict=True):
-            outside = (best_ranks(group.pairs, scores) >= max(2, _TRUSTED_SHARE * (len(members) - 1))).all(1)
-            doubted.append(pair_keys(members[group.pairs[outside]]))
-        return np.isin(pair_keys(pairs), np.concatenate(doubted)) & np.isin(np.arange(len(pairs)), tree)
+    def _trust(self, scene: Scene, context: Context) -> Array:
+        """The judge's odds for each matched pair, asked cluster by cluster along a first tree of the most matches."""
+        count, candidates, weights = len(scene.views), scene.candidates, strength(scene.candidates)
+        pairs, matched = candidates.pairs, candidates.inliers > 0
+        tree = spanning_tree(count, pairs, weights)
+        clusters = overlapping_groups(count, pairs[tree], weights[tree], self.cluster_size, self.overlap)
+        batches = [np.flatnonzero(matched & np.isin(pairs, members).any(1)) for members in clusters]
+        scores = judged(scene, context, [rows for rows in batches if len(rows)])
+        # Where nearly every image matches the next by name, the names tell the order of capture.
+        following = np.diff(pairs)[:, 0] == 1
+        ordered = (following & matched).sum() > _ORDERED * (count - 1) and following[tree].mean() > _ORDERED / 2
+        return scores / (1 - scores + 1e-6) * np.where(following & ordered, _ORDER_ODDS, 1)
 
     def _narrowed(self, scene: Scene, context: Context, checked: Checked) -> list[Checked | None]:
         """A local graph as it is, or if it is wide and rough, overlapping stars in its place."""

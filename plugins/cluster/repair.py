@@ -23,7 +23,8 @@ def repaired(scene: Scene, context: Context, size: int, tried: list[Array]) -> S
     for attempt, effort in enumerate((0, 1, 0, 0, 0) if blind else (0, 1)):
         candidates, label = scene.candidates, model_components(scene)[1]
         label = np.where(label < 0, len(scene.locals) + np.arange(count), label)
-        usable, part, weights = (candidates.inliers > 0) | blind, label[candidates.pairs], strength(candidates)
+        usable = np.where(candidates.inliers > 0, ~candidates.aside, blind)
+        part, weights = label[candidates.pairs], strength(candidates)
         across = np.flatnonzero((part[:, 0] != part[:, 1]) & usable & ~np.isin(pair_keys(candidates.pairs), failed))
         if not len(across):
             break

@@ -48,14 +48,7 @@ def _scores(scene: Scene, context: Context) -> Array:
     """The judge's score of each candidate. One that judges by matches is not asked about pairs that have none."""
     candidates = scene.candidates
     rows = np.flatnonzero((candidates.inliers > 0) | context.tool("judge").learned)
-    batches, groups = [rows[own] for own in indices_by(candidates.pairs[rows, 0]).values()], []
-    for own in batches:
-        members, pairs = np.unique(candidates.pairs[own], return_inverse=True)
-        groups.append(scene.group(members).replace(pairs=pairs.reshape(-1, 2), effort=candidates.effort[own]))
-    scores = np.zeros(len(candidates))
-    for own, found in zip(batches, judged(context, groups), strict=True):
-        scores[own] = found
-    return scores
+    return judged(scene, context, [rows[own] for own in indices_by(candidates.pairs[rows, 0]).values()])
 
 
 def _spokes(star: Checked, centre: int, count: int) -> Checked:

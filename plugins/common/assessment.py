@@ -4,12 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from recon.core import Array, Scene
+from recon.core import Array, Context, Scene
 from recon.geometry.adjustment import Adjustment, Problem
 from recon.geometry.arrays import norm
 from recon.geometry.bundle import Bundle
 from recon.geometry.poses import centres_of, rotate, transposed
 from recon.plugins.common.adjusting import noise
+from recon.plugins.common.ambiguity import unsettled_views
 from recon.plugins.common.calibration import required_intrinsics
 from recon.plugins.common.results import real_bundle
 
@@ -34,7 +35,7 @@ class Assessment:
     """For each model, whether its camera moved too little for depth to be measured."""
 
 
-def assess(scene: Scene) -> Assessment:
+def assess(scene: Scene, context: Context) -> Assessment:
     """Flag the views that their points hold loosely or fit badly."""
     bundle, count = real_bundle(scene), len(scene.views)
     tracks, observations = bundle.tracks, bundle.support
@@ -45,6 +46,7 @@ def assess(scene: Scene) -> Assessment:
     doubt = _rotation_doubt(bundle, scene.poses.component)
     causes = {
         "the camera hardly moved": np.array([*turns, False])[scene.poses.component],
+        "its matches allow another place, as with repeated structure": unsettled_views(scene, context),
         "few points hold it": observations < _FEW_POINTS,
         "its points fit badly": error > _MAX_ERROR * scene.cameras.diagonal[scene.views.camera],
         "it is tied only loosely to the rest": doubt > _MAX_DOUBT,

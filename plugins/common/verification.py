@@ -113,9 +113,16 @@ def infer(scene: Scene, context: Context, groups: list[Array], consecutive: bool
     ]
 
 
-def judged(context: Context, groups: list[Group]) -> list[Array]:
-    """The judge's scores for each group."""
-    return context.map("judging", Context.judge, ((group,) for group in groups), context.tool("judge"))
+def judged(scene: Scene, context: Context, batches: list[Array]) -> Array:
+    """The judge's score of each candidate, asked in batches of rows. One that is in several gets its lowest."""
+    candidates, groups = scene.candidates, []
+    for rows in batches:
+        members, pairs = np.unique(candidates.pairs[rows], return_inverse=True)
+        groups.append((scene.group(members).replace(pairs=pairs.reshape(-1, 2), effort=candidates.effort[rows]),))
+    scores = np.full(len(candidates), np.nan)
+    for rows, found in zip(batches, context.map("judging", Context.judge, groups, context.tool("judge")), strict=True):
+        scores[rows] = np.fmin(scores[rows], found)
+    return np.nan_to_num(scores)
 
 
 def with_models(scene: Scene, results: list[Checked | None]) -> Scene:

@@ -6,11 +6,11 @@ from typing import Annotated
 import numpy as np
 from annotated_types import Ge
 
-from recon.core import Array, Context, Edges, Merger, Poses, Scene
+from recon.core import Array, Context, Edges, LocalModel, Merger, Poses, Scene
 from recon.geometry.arrays import norm
 from recon.geometry.averaging import ScaleRatios
 from recon.geometry.graphs import best_ranks, components, pair_keys, path_lengths, spanning_tree
-from recon.geometry.poses import centres_of
+from recon.geometry.poses import centres_of, rotation_angle, transposed
 from recon.plugins.common.grouping import Neighbours, covering_stars
 from recon.plugins.common.local_models import typical_depth, world_model
 from recon.plugins.common.merging import average_models, averaged, scale_ratios, with_averaged_intrinsics
@@ -19,6 +19,7 @@ from recon.plugins.common.verification import MAX_MISS, TIGHT, infer, match_miss
 from recon.plugins.common.viewgraph import STRONG, matched, strength
 
 _DRIFT = 0.01  # of the way travelled
+_MAX_TURN = 30.0  # degrees
 _MIN_LIKENESS = 0.15  # a retrieval score below which a pair is not worth matching
 
 
@@ -88,12 +89,22 @@ class Hierarchical(Merger):
         # New local graphs hold only verified pairs, so a look-alike that was just refused cannot enter one.
         gaps = candidates.pairs[rows[true & ((by_rays > TIGHT) | (by_depth > 10 * TIGHT))]]
         known = np.isin(pair_keys(candidates.pairs), pair_keys(scene.edges.pairs))
-        trusted = scene.replace(candidates=candidates.select(known))
+        scene = scene.replace(candidates=candidates.replace(aside=candidates.aside & ~known))
+        trusted = scene.replace(candidates=scene.candidates.select(known))
         neighbours = Neighbours.of(trusted)
         groups = [
             np.sort(neighbours.padded(star, self.loop_size)) for star in covering_stars(gaps, self.loop_size // 2)
         ]
-        return with_models(scene, infer(trusted, context, groups))
+        return with_models(
+            scene, [each for each in infer(trusted, context, groups) if each and _fits(each.model, views, poses)]
+        )
+
+
+def _fits(model: LocalModel, views: Array, poses: Array) -> bool:
+    """Whether drift can explain how a new model's rotations differ from those of some views so far."""
+    _, here, there = np.intersect1d(model.view, views, return_indices=True)
+    turns = transposed(poses[there, :, :3]) @ model.cam_from_local[here, :, :3]
+    return bool(rotation_angle(turns[:, None], turns).max(initial=0) < _MAX_TURN)
 
 
 def _links(node: Array, ratios: ScaleRatios) -> Array:

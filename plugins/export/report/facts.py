@@ -15,7 +15,7 @@ FORMAT = 1
 
 def facts_of(scene: Scene, context: Context) -> dict[str, Any]:
     """The content of report.json."""
-    found, bundle = assess(scene), real_bundle(scene)
+    found, bundle = assess(scene, context), real_bundle(scene)
     left_out, flagged = _left_out(scene), sum(map(bool, found.flags))
     frames = scene.extras.get("level", [{}] * len(scene.poses.models))
     point_model = scene.poses.component[bundle.tracks.view[bundle.tracks.offsets[:-1]]]
