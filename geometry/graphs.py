@@ -56,6 +56,21 @@ def walk(count: int, pairs: Array, root: int) -> list[tuple[int, int, int]]:
     return [(node, int(parents[node]), index[frozenset((node, parents[node]))]) for node in order[1:].tolist()]
 
 
+def least_on_path(count: int, forest: Array, values: Array, ends: Array, most: int) -> Array:
+    """The least of the edges' values along the forest between each pair of `ends`; NaN if that takes over `most`."""
+    roots = np.unique(components(count, forest), return_index=True)[1]
+    joined, values = np.vstack([forest, np.column_stack([roots, 0 * roots + count])]), np.append(values, roots * np.nan)
+    parents, depths, upward = np.full(count + 1, count), np.zeros(count + 1, int), np.full(count + 1, np.nan)
+    for node, parent, edge in walk(count + 1, joined, count):
+        parents[node], depths[node], upward[node] = parent, depths[parent] + 1, values[edge]
+    ends, least = ends.copy(), np.full(len(ends), np.inf)
+    for _ in range(most):
+        rows = np.flatnonzero(ends[:, 0] != ends[:, 1])
+        deeper = rows, depths[ends[rows]].argmax(1)
+        least[rows], ends[deeper] = np.minimum(least[rows], upward[ends[deeper]]), parents[ends[deeper]]
+    return np.where(ends[:, 0] == ends[:, 1], least, np.nan)
+
+
 def diameter(count: int, pairs: Array) -> int:
     """The most edges on a shortest path between two connected nodes."""
     hops = scipy.sparse.csgraph.shortest_path(adjacency(count, pairs), unweighted=True)

@@ -4,11 +4,10 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
-import scipy
 from annotated_types import Ge
 
 from recon.core import Array, Clusterer, Context, Scene
-from recon.geometry.graphs import adjacency, diameter, spanning_tree
+from recon.geometry.graphs import diameter, least_on_path, spanning_tree
 from recon.plugins.cluster.partition import overlapping_groups
 from recon.plugins.cluster.repair import repaired
 from recon.plugins.common.grouping import Neighbours, covering_stars
@@ -16,6 +15,7 @@ from recon.plugins.common.verification import TIGHT, Checked, infer, judged, wit
 from recon.plugins.common.viewgraph import explored, strength
 
 _NEAR = 3  # edges of the tree
+_RIVAL = 0.8
 _ORDERED = 0.7
 _ORDER_ODDS = 8.0
 
@@ -43,10 +43,12 @@ class Mst(Clusterer):
         tree = spanning_tree(count, pairs, weights)
         groups = overlapping_groups(count, pairs[tree], weights[tree], self.local_size, self.overlap)
 
-        # Look-alikes are far apart along the tree. Such pairs are left for the merged poses to verify.
-        steps = adjacency(count, pairs[tree]) + scipy.sparse.eye_array(count)
-        far = scipy.sparse.linalg.matrix_power(steps, _NEAR)[pairs[:, 0], pairs[:, 1]] == 0
-        scene = scene.replace(candidates=candidates.replace(trust=trust, aside=far))
+        # A look-alike is far apart along the tree, or has the matches to overrule it without the trust.
+        matches, trusted = (
+            least_on_path(count, pairs[tree], v[tree], pairs, _NEAR) for v in (candidates.inliers, trust)
+        )
+        aside = np.isnan(matches) | ((candidates.inliers > _RIVAL * matches) & (trust < trusted / 2))
+        scene = scene.replace(candidates=candidates.replace(trust=trust, aside=aside))
         results = infer(scene, context, groups)
         scene = with_models(scene, [part for each in results if each for part in self._narrowed(scene, context, each)])
         return repaired(scene, context, self.local_size, groups)

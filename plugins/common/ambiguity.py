@@ -3,7 +3,7 @@
 import numpy as np
 
 from recon.core import Array, Candidates, Context, Scene
-from recon.geometry.graphs import components, pair_keys, spanning_tree, walk
+from recon.geometry.graphs import least_on_path, spanning_tree
 from recon.plugins.common.local_models import world_model
 from recon.plugins.common.pairs import pair_arguments, verified
 from recon.plugins.common.verification import MAX_MISS, match_misses
@@ -24,7 +24,7 @@ def contradictions(scene: Scene, context: Context, pairs: Candidates) -> Array:
 
 def unsettled_views(scene: Scene, context: Context) -> Array:
     """The views of each model that a pair contradicts which is about as trusted as the links it was built on."""
-    count, component, unsettled = len(scene.views), scene.poses.component, np.zeros(len(scene.views), bool)
+    count, component = len(scene.views), scene.poses.component
     judged = scene.candidates.select(
         (scene.candidates.trust > 0) & (np.ptp(component[scene.candidates.pairs], axis=1) == 0)
     )
@@ -33,13 +33,6 @@ def unsettled_views(scene: Scene, context: Context) -> Array:
     contradicts[contradicts] = contradictions(scene, context, judged.select(contradicts)) > 2 * MAX_MISS
     links, rivals = judged.select(~contradicts), judged.select(contradicts)
     links = links.select(spanning_tree(count, links.pairs, links.trust))
-    rivals = rivals.select(rivals.trust > _RIVAL * links.trust.min(initial=np.inf))
-    for (start, end), trust in zip(rivals.pairs.tolist(), rivals.trust, strict=True):
-        parents, way = {node: (parent, edge) for node, parent, edge in walk(count, links.pairs, start)}, []
-        while end in parents:
-            end, edge = parents[end]
-            way.append(edge)
-        if way and trust > _RIVAL * links.trust[way].min():
-            # Any link on the way may be the false one, so no side of it is known to be right.
-            unsettled |= component == component[start]
-    return unsettled
+    weakest = least_on_path(count, links.pairs, links.trust, rivals.pairs, count if len(rivals) else 0)
+    # Any link on the way may be the false one, so no side of it is known to be right.
+    return np.isin(component, component[rivals.pairs[rivals.trust > _RIVAL * weakest]])

@@ -23,7 +23,7 @@ _PER_CELL = 2.0
 class Geosift(Tracker):
     """Adds to the plain matches those found near each keypoint's projection, with a looser ratio test."""
 
-    neighbours: Annotated[int, Ge(1)] = 8
+    neighbours: Annotated[int, Ge(1)] = 5
     """Edges to match for each view, besides those already matched."""
     nearest: Annotated[int, Ge(2)] = 16
     """The least number of keypoints around a projection that are compared."""

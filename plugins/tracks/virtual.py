@@ -8,7 +8,7 @@ import scipy
 from annotated_types import Ge, Gt, Le
 
 from recon.core import Array, Context, LocalModel, Scene, Tracker, Tracks
-from recon.geometry.arrays import indices_by, norm, unit
+from recon.geometry.arrays import indices_by, unit
 from recon.geometry.graphs import components
 from recon.geometry.poses import invert, scale_of, transform
 from recon.plugins.common.local_models import world_from_local
