@@ -27,7 +27,7 @@ class Geosift(Tracker):
     """Edges to match for each view, besides those already matched."""
     nearest: Annotated[int, Ge(2)] = 16
     """The least number of keypoints around a projection that are compared."""
-    ratio: Annotated[float, Gt(0), Le(1)] = 0.9
+    ratio: Annotated[float, Gt(0), Le(1)] = 0.85
     """The most that the nearest descriptor's distance may be of the second nearest."""
     max_distance: Annotated[float, Gt(0)] = 0.7
     """Between unit descriptors."""

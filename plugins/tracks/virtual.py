@@ -21,16 +21,16 @@ _TIE = 20  # the tracks of three views or more that tie two views firmly
 
 @dataclass(frozen=True)
 class Virtual(Tracker):
-    """Sends pixels of a view through its depth into its neighbours, even outside their images or behind them: most
-    by the local model's poses, and a few by the global ones. Put it after the real tracks. They are not exported."""
+    """Sends pixels of a view through its depth into its neighbours, even outside their images or behind them: some
+    by the global poses, and the rest by the local model's. Put it after the real tracks. They are not exported."""
 
     needs = ("poses", "edges", "locals")
 
-    views: Literal["all", "weak"] = "all"
-    """Which views get them: all, or those that the real tracks hold weakly."""
+    views: Literal["weak", "all"] = "weak"
+    """Which views get them: those that the real tracks hold weakly, or all."""
     count: Annotated[int, Ge(10)] = 100
     """Tracks for each view."""
-    global_share: Annotated[float, Ge(0), Le(1)] = 0.1
+    global_share: Annotated[float, Ge(0), Le(1)] = 0.8
     """The share that follows the global poses."""
     error: Annotated[float, Gt(0)] = 2.0
     """Their expected error, in degrees."""

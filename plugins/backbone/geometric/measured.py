@@ -29,7 +29,7 @@ def reconstruct_measured(group: Group, context: Context, maps: list[DepthMap]) -
         for pair, each in zip(group.pairs, found, strict=True)
     ]
     cameras = _calibrated(group.cameras, camera[group.pairs], found, depths).select(camera)
-    fits = [_relative_pose(cameras.select(pair), *each) for pair, *each in zip(group.pairs, found, depths, strict=True)]
+    fits = [_relative_pose(cameras.select(pair), found[row], depths[row]) for row, pair in enumerate(group.pairs)]
     inliers = np.array([count for count, _ in fits], int)
     views = np.flatnonzero(components(len(camera), group.pairs[inliers >= _MIN_INLIERS]) == 0)
     if len(views) < 2:

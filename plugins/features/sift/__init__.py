@@ -27,12 +27,12 @@ class Sift(Extractor):
 
     def extract(self, view: View, effort: int, context: Context) -> Features:
         pixels = self.megapixels * 1e6
-        size = size_with_area(view.size, pixels * (3 if effort == 1 else 1), 2.5 if effort == 1 else 2)
+        size = size_with_area(view.size, pixels * (3 if effort == 1 else 1), 2)
         image, mask = read_grey(view, size), read_mask(view, size)
         if effort == 0:
             found = detect(image, mask, self.count, 0.004)
         elif effort == 1:
-            found = detect(image, mask, 3 * self.count, 0.002)
+            found = detect(image, mask, 2 * self.count, 0.002)
         else:
             found = Features.concatenate([_tilted(image, mask, angle, self.count // 2) for angle in _TILT_ANGLES])
         zoom = np.divide(view.size, size)
