@@ -8,7 +8,15 @@ import typer
 from recon.cli import listing, models, running
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (running.pipeline, running.demo, running.export, running.evaluate, listing.pipelines, listing.plugins):
+for command in (
+    running.pipeline,
+    running.demo,
+    running.compare,
+    running.export,
+    running.evaluate,
+    listing.pipelines,
+    listing.plugins,
+):
     app.command()(command)
 app.add_typer(models.app, name="models")
 

@@ -22,11 +22,12 @@ def pipeline(
     depth: Annotated[Path | None, Option(metavar="DIR", help="Depth maps, named as the images are.")] = None,
     export: Annotated[list[str] | None, Option(metavar="NAME", help="Write this too, such as splat.")] = None,
     fresh: Annotated[bool, Option("--fresh", help="Ignore the cache of earlier runs.")] = False,
+    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Spread the work over a Dask cluster.")] = None,
 ) -> None:
     """Reconstruct a scene."""
     exports = [each for names in export or [] for each in names.split(",")]
     arguments = {"use": assignments(use), "options": assignments(settings), "start": start, "depth": depth}
-    _run(name, scene, out, export=exports, fresh=fresh, **arguments)
+    _run(name, scene, out, export=exports, fresh=fresh, scheduler=scheduler, **arguments)
 
 
 def demo(folder: Annotated[Path, Argument(metavar="[DIR]", help="Where it all goes.")] = Path("recon-demo")) -> None:
@@ -36,6 +37,30 @@ def demo(folder: Annotated[Path, Argument(metavar="[DIR]", help="Where it all go
     _run("gluemap-fast", folder, folder, use={"source": "rendered"})
     score = pipelines.evaluate(folder, folder / "truth")
     print(f"Against the true cameras: AUC@1 {score['auc@1']}, AUC@5 {score['auc@5']}.")
+
+
+def compare(
+    scene: SceneArgument,
+    names: Annotated[list[str] | None, Argument(metavar="[PIPELINE]...", help="By default gluemap-fast.")] = None,
+    use: Annotated[
+        list[str] | None, Option(metavar="KIND=NAME[,NAME]", help="One more variant of each. Join changes with +.")
+    ] = None,
+    truth: Annotated[Path | None, Option(metavar="MODEL", help="The true poses. By default SCENE/truth.")] = None,
+    out: Out = None,
+    fresh: Annotated[bool, Option("--fresh", help="Share no cache, so that each time is a whole run's.")] = False,
+) -> None:
+    """Run several pipelines or variants on one cache, and print their time and accuracy."""
+    from recon import pipelines
+    from recon.cli.display import print_table, progress_bars
+
+    names = names or (["gluemap-fast"] if use else ["gluemap-fast", "gluemap", "glomap"])
+    variants = [assignments(each.split("+")) for each in use or []]
+    with progress_bars() as progress:
+        rows = list(pipelines.compare(scene, names, variants, out=out, truth=truth, fresh=fresh, progress=progress))
+    head = list(dict.fromkeys(key for row in rows for key in row if key != "images"))
+    print_table(head, [["-" if row.get(key) is None else row[key] for key in head] for row in rows])
+    if not fresh:
+        print("A run's seconds leave out the work that it shares with an earlier one. --fresh times each alone.")
 
 
 def export(

@@ -14,8 +14,8 @@ from recon.geometry.cameras import Cameras
 from recon.geometry.graphs import largest_first
 from recon.geometry.tracks import Tracks
 
-Part = Literal["views", "candidates", "locals", "edges", "poses", "tracks"]
-"""What a step can need or give. `views` comes with the cameras."""
+Part = Literal["views", "candidates", "locals", "edges", "poses", "tracks", "constraints"]
+"""What a step can need or give. `views` comes with the cameras, and `constraints` are tracks that are no points."""
 
 
 def _pairs(pairs: Any) -> Array:

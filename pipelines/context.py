@@ -29,6 +29,8 @@ class Setup:
     tools: Mapping[str, Stage]
     options: Mapping[tuple[str, str], Mapping[str, Any]] = field(default_factory=dict)
     """The options set for each kind and name."""
+    cache: Path | None = None
+    """Another output folder, whose cache to use."""
     run: str = field(default_factory=lambda: uuid.uuid4().hex)
 
 
@@ -38,7 +40,9 @@ class RunContext(Context):
     def __init__(self, setup: Setup, executor: Executor | None = None, progress: Progress | None = None) -> None:
         self.setup, self.executor, self.progress = setup, executor, progress or Progress()
         self.input, self.out, self.staging = setup.input, setup.out, setup.out / WORK_FOLDER / "staging"
-        self.cache: Cache = worker_context(setup).cache if executor else Cache(setup.out / WORK_FOLDER / "cache")
+        self.cache: Cache = (
+            worker_context(setup).cache if executor else Cache((setup.cache or setup.out) / WORK_FOLDER / "cache")
+        )
         # An answer depends on its own tool and on those that this tool may use.
         self.tool_keys: dict[str | None, str] = {None: ""}
         key, own = "", {kind: self.key_of(setup.tools[kind]) for kind in TOOL_KINDS}

@@ -32,9 +32,11 @@ from recon.pipelines.planning import (
     starting_from_model,
 )
 from recon.pipelines.progress import Progress
+from recon.pipelines.scheduler import connected
 from recon.pipelines.stored import SCENE_FILE, load, save
 from recon.pipelines.threads import limit_library_threads
 from recon.plugins.common.diagnosis import require_model
+from recon.plugins.source.rendered import Rendered
 
 Location = str | Path
 
@@ -50,14 +52,41 @@ def run(
     depth: Location | None = None,
     export: Sequence[str] = (),
     fresh: bool = False,
+    scheduler: str | None = None,
     executor: Executor | None = None,
+    cache: Location | None = None,
     progress: Progress | None = None,
 ) -> Scene:
     """Reconstruct `scene` with a named pipeline or a TOML file, write the results to `out`, and return them.
 
-    `use`, `options`, `start`, `depth`, `export` and `fresh` are the command line's --use, --set, --from, --depth,
-    --export and --fresh. `executor` runs the tasks; by default they run on a thread for each core.
+    `use`, `options`, `start`, `depth`, `export`, `fresh` and `scheduler` are the command line's --use, --set, --from,
+    --depth, --export, --fresh and --scheduler. Without a scheduler, `executor` runs the tasks, or else a thread for
+    each core. `cache` is another output folder, whose cache to share.
     """
+    planned = prepare(pipeline, use=use, options=options, start=start, depth=depth, export=export)
+    scene = Path(scene).absolute()
+    if not scene.exists() and not isinstance(planned.steps[0][1], Rendered):
+        raise InputError(f"{scene} does not exist.")
+    setup = _setup(planned, scene, output_folder(scene, out), Path(cache).absolute() if cache else None)
+    with _session(setup, scheduler or executor, progress) as (context, output):
+        output.refuse_foreign([name for _, step in planned.steps for name in step.files])
+        if fresh:
+            shutil.rmtree(context.cache.folder, ignore_errors=True)
+        result = _as_published(_run_steps(planned, context), context)
+        save(result, context.staging / SCENE_FILE, context.out)
+    return result
+
+
+def prepare(
+    pipeline: Location,
+    *,
+    use: Mapping[str, str | Sequence[str]] | None = None,
+    options: Mapping[str, Any] | None = None,
+    start: Location | None = None,
+    depth: Location | None = None,
+    export: Sequence[str] = (),
+) -> Plan:
+    """The plan that `run` would follow. Raises if it cannot work."""
     chosen, settings = load_pipeline(pipeline, installed()), dict(options or {})
     if start is not None:
         chosen, settings["source.model.path"] = starting_from_model(chosen), Path(start).absolute()
@@ -67,18 +96,7 @@ def run(
         chosen = chosen.using(kind, [name for name in names.split(",") if name] if isinstance(names, str) else names)
     if export:
         chosen = chosen.using("export", list(dict.fromkeys([*export, *chosen.names("export")])))
-    planned = plan(chosen, settings, installed())
-
-    scene = Path(scene).absolute()
-    if not scene.exists() and chosen.names("source") != ["rendered"]:
-        raise InputError(f"{scene} does not exist.")
-    with _session(_setup(planned, scene, output_folder(scene, out)), executor, progress) as (context, output):
-        output.refuse_foreign([name for _, step in planned.steps for name in step.files])
-        if fresh:
-            shutil.rmtree(context.cache.folder, ignore_errors=True)
-        result = _as_published(_run_steps(planned, context), context)
-        save(result, context.staging / SCENE_FILE, context.out)
-    return result
+    return plan(chosen, settings, installed())
 
 
 def export(
@@ -98,8 +116,8 @@ def export(
         _checked(*planned.steps[0], scene, context)
 
 
-def _setup(planned: Plan, scene: Path, out: Path) -> Setup:
-    return Setup(scene, out, {spec.kind: tool for spec, tool in planned.tools}, planned.options)
+def _setup(planned: Plan, scene: Path, out: Path, cache: Path | None = None) -> Setup:
+    return Setup(scene, out, {spec.kind: tool for spec, tool in planned.tools}, planned.options, cache)
 
 
 def output_folder(scene: Location, out: Location | None) -> Path:
@@ -112,7 +130,7 @@ def output_folder(scene: Location, out: Location | None) -> Path:
 
 @contextlib.contextmanager
 def _session(
-    setup: Setup, executor: Executor | None, progress: Progress | None
+    setup: Setup, executor: Executor | str | None, progress: Progress | None
 ) -> Iterator[tuple[RunContext, OutputFolder]]:
     """Hold the output folder and the workers, and publish what was staged if all goes well."""
     output = OutputFolder(setup.out)
@@ -120,6 +138,9 @@ def _session(
         with contextlib.ExitStack() as stack:
             stack.enter_context(output.locked())
             stack.callback(limit_library_threads())
+            if isinstance(executor, str):
+                shared = [path for path in (setup.input, output.staging) if path.exists()]
+                executor = stack.enter_context(connected(executor, shared))
             context = RunContext(setup, executor or stack.enter_context(ThreadPoolExecutor(core_count())), progress)
             yield context, output
             for remark in output.publish():

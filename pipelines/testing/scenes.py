@@ -3,7 +3,7 @@
 import contextlib
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +20,10 @@ from recon.plugins.source.sensors import model_rows
 
 
 @contextlib.contextmanager
-def running_on(folder: Path, **tools: Stage) -> Iterator[RunContext]:
+def running_on(folder: Path, workers: Executor | None = None, **tools: Stage) -> Iterator[RunContext]:
     """A context for a scene, with the default tools but for those given, and a temporary output folder."""
     tools = {kind: installed().build(kind, name, {}) for kind, name in DEFAULT_TOOLS.items()} | tools
-    with tempfile.TemporaryDirectory() as work, ThreadPoolExecutor(core_count()) as executor:
+    with tempfile.TemporaryDirectory() as work, workers or ThreadPoolExecutor(core_count()) as executor:
         context = RunContext(Setup(folder.absolute(), Path(work), tools), executor)
         context.staging.mkdir(parents=True)
         yield context
@@ -37,6 +37,12 @@ def after(context: RunContext, *steps: str) -> Scene:
         assert isinstance(step, Step)
         scene = step.run(scene, context)
     return scene
+
+
+def require(condition: Any, otherwise: str) -> None:
+    """An assertion that holds under `python -O` too."""
+    if not condition:
+        raise AssertionError(otherwise)
 
 
 def render(folder: Path, **options: Any) -> Path:

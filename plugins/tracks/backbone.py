@@ -6,21 +6,34 @@ from typing import Annotated
 import numpy as np
 from annotated_types import Ge
 
-from recon.core import Context, Scene, Tracker, Tracks
+from recon.core import Context, Edges, Scene, Tracker, Tracks
 from recon.geometry.arrays import rank_within
+from recon.geometry.graphs import pairs_apart
 from recon.plugins.common.keyframes import keyframes
 from recon.plugins.common.tracks import triangulated
 
 
 @dataclass(frozen=True)
 class FromBackbone(Tracker):
-    """Takes the local models' own tracks, as `geometric` makes them on a video, and triangulates them afresh."""
+    """Takes the local models' own tracks, as `geometric` makes them on a video, and triangulates them afresh.
+    If they have none, as from a network, it matches features against keyframes."""
+
+    needs = ("poses", "edges", "locals")
 
     between: Annotated[int, Ge(10)] = 120
     """The most observations of one model to keep in a frame that is no keyframe."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
         chosen, component, found = keyframes(scene), scene.poses.component, [Tracks.empty()]
+        if all(model.tracks is None for model in scene.locals):
+            keys, tracker = np.flatnonzero(chosen), context.stage("tracks", "sift")
+            assert isinstance(tracker, Tracker)
+            rest = np.flatnonzero(scene.poses.posed & ~chosen)
+            beside = (np.column_stack([rest, keys[np.searchsorted(keys, rest) - side]]) for side in (0, 1))
+            pairs = np.sort(np.concatenate([keys[pairs_apart(len(keys), (1, 2, 3))], *beside]), axis=1)
+            return tracker.run(scene.replace(edges=Edges.of(pairs, np.ones(len(pairs)))), context).replace(
+                edges=scene.edges
+            )
         for model in scene.locals:
             if model.tracks is not None:
                 tracks = model.tracks.replace(view=model.view[model.tracks.view])

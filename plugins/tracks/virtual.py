@@ -25,6 +25,7 @@ class Virtual(Tracker):
     by the global poses, and the rest by the local model's. Put it after the real tracks. They are not exported."""
 
     needs = ("poses", "edges", "locals")
+    gives = ("constraints",)
 
     views: Literal["weak", "all"] = "weak"
     """Which views get them: those that the real tracks hold weakly, or all."""

@@ -12,7 +12,7 @@ from PIL import Image
 from recon.core import Cameras, InputError
 from recon.geometry.poses import invert, rotation_angle, transform
 from recon.pipelines.catalogue import installed
-from recon.pipelines.testing import after, running_on
+from recon.pipelines.testing import after, check_stage, running_on
 from recon.plugins.common.images import pixel_grid
 from recon.plugins.common.networks.backbone import FeedForward
 from recon.plugins.common.networks.catalogue import MODELS
@@ -178,3 +178,5 @@ def test_on_the_authors_code(name, install, home, monkeypatch):
     assert rotation_angle(rotations @ rotations.swapaxes(1, 2), np.eye(3)).max() < 0.1
     assert found.depth.shape == found.sureness.shape == (2, height, width)
     assert (found.depth > 0).all() and (found.sureness >= 0).all() and found.focal.shape == (2, 2)
+    monkeypatch.setattr(type(backbone), "side", width)
+    check_stage(backbone, accurate=False)

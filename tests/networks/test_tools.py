@@ -12,7 +12,7 @@ from recon.core import InputError
 from recon.geometry.poses import invert, transform
 from recon.pipelines import models
 from recon.pipelines.catalogue import installed
-from recon.pipelines.testing import after, running_on
+from recon.pipelines.testing import after, check_stage, running_on
 from recon.pipelines.testing.rough import true_depth
 from recon.plugins.common.networks import store
 from recon.plugins.judge import doppelgangers
@@ -43,6 +43,7 @@ def assert_finds_the_copy(stage, folder):
         found = stage.run(after(context, "source.folder"), context).candidates
     assert found.pairs[found.score.argmax()].tolist() == [0, 1]
     assert found.score.max() == pytest.approx(1, abs=1e-4)
+    check_stage(stage)
 
 
 def test_dino_with_real_weights(home, scenes, tmp_path):
@@ -84,6 +85,8 @@ def test_features_and_lightglue(name, install, twice):
         assert len(context.features(views[0], 2)) > len(upright) > 100
     assert np.allclose(sideways.pixels, upright.pixels[:, ::-1] * [1, -1] + [0, 480], atol=0.01)
     assert (matches[:, 0] == matches[:, 1]).mean() > 0.9
+    check_stage(features, accurate=False)
+    check_stage(glue, accurate=False, features=features)
 
 
 def test_lightglue_refuses_sift(install, twice):
@@ -95,6 +98,7 @@ def test_lightglue_refuses_sift(install, twice):
 
 
 def judged(judge, folder):
+    check_stage(judge, accurate=False)
     with running_on(folder) as context:
         group = after(context, "source.folder").group(np.arange(3))
         return judge.judge(group.replace(pairs=np.array([[0, 2], [1, 2], [0, 1]]), effort=np.zeros(3, int)), context)
@@ -140,6 +144,7 @@ def test_the_tracker(install, twice):
     assert seen.shape == (2, 2) and (pixels[0] == queries).all()
     # With no flow it stays where it started, which is the same spot of the sideways copy.
     assert np.abs(pixels[1] - (queries[:, ::-1] * [1, -1] + [0, 480])).max() < 0.1
+    check_stage(Deep(side=256, queries=16, neighbours=1), accurate=False)
 
 
 def test_deep_tracks_are_snapped_and_merged(room, tmp_path, monkeypatch):

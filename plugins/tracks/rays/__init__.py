@@ -31,6 +31,7 @@ class Rays(Tracker):
     difference. Each track's first observation is its ray; the tracks are constraints, and are not exported."""
 
     needs = ("poses", "edges", "locals")
+    gives = ("constraints",)
 
     count: Annotated[int, Ge(10)] = 100
     """Rays for each keyframe."""
