@@ -9,10 +9,12 @@ import scipy
 
 from recon.geometry.arrays import Array
 from recon.geometry.jit import kernel
+from recon.geometry.linear import solve_dense, solve_sparse
 
 State = TypeVar("State")
 
-_DENSE_UNKNOWNS = 1200
+DENSE_UNKNOWNS = 2000
+"""Systems up to this size are solved as dense matrices."""
 
 
 @dataclass(frozen=True)
@@ -81,7 +83,7 @@ class NormalEquations:
 
     def add_blocks(self, rows: Array, columns: Array, blocks: Array) -> None:
         """Add each `blocks[k]` at `rows[k]` x `columns[k]`, and its transpose on the other side."""
-        self._entries.append((rows[:, :, None] + 1, columns[:, None, :] + 1, blocks))
+        self._entries.append((np.ascontiguousarray(rows), np.ascontiguousarray(columns), np.ascontiguousarray(blocks)))
 
     def add_gradient(self, columns: Array, gradient: Array) -> None:
         """Add to the right-hand side."""
@@ -104,35 +106,51 @@ class NormalEquations:
 
     def solve(self, right: Array, damping: float) -> Array:
         """The matrix's inverse times `right`, with the diagonal enlarged by the share `damping`."""
-        if self.size <= _DENSE_UNKNOWNS:
+        if self.size <= DENSE_UNKNOWNS:
             matrix = self._dense()
             matrix.flat[:: self.size + 1] += damping * matrix.diagonal() + 1e-12
-            factor = scipy.linalg.cho_factor(matrix, check_finite=False)
-            return scipy.linalg.cho_solve(factor, right, check_finite=False)
+            return solve_dense(matrix, right)
         sparse = self._sparse()
-        sparse += scipy.sparse.diags_array(damping * sparse.diagonal() + 1e-12)
-        symmetric = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0, "options": {"SymmetricMode": True}}
-        return scipy.sparse.linalg.splu(sparse.tocsc(), **symmetric).solve(right)
+        return solve_sparse(sparse + scipy.sparse.diags_array(damping * sparse.diagonal() + 1e-12), right)
 
     def step(self, damping: float) -> Array:
         """The damped Gauss-Newton step, with a zero appended so that the column -1 reads as no change."""
         return np.append(self.solve(-self.gradient, damping), 0.0)
 
     def _dense(self) -> Array:
-        side = self.size + 1
-        half = np.zeros(side * side)
-        for rows, columns, blocks in self._entries:
-            half += np.bincount((rows * side + columns).ravel(), blocks.ravel(), side * side)
-        matrix = half.reshape(side, side)[1:, 1:]
-        return matrix + matrix.T
+        matrix = np.zeros((self.size, self.size))
+        for entry in self._entries:
+            _scatter(*entry, matrix)
+        return matrix
 
     def _sparse(self) -> Any:
-        half = scipy.sparse.csr_array((self.size, self.size))
-        for rows, columns, blocks in self._entries:
-            free = (rows > 0) & (columns > 0)
-            where = tuple(np.broadcast_to(index, free.shape)[free] - 1 for index in (rows, columns))
-            half += scipy.sparse.csr_array((blocks[free], where), half.shape)
+        room = sum(blocks.size for _, _, blocks in self._entries)
+        where, values, count = np.empty((2, room), np.int32), np.empty(room), 0
+        for entry in self._entries:
+            count = _list(*entry, where, values, count)
+        half = scipy.sparse.csr_array((values[:count], tuple(where[:, :count])), (self.size, self.size))
         return half + half.T
+
+
+@kernel
+def _scatter(rows: Array, columns: Array, blocks: Array, matrix: Array) -> None:
+    for k in range(len(blocks)):
+        for i in range(blocks.shape[1]):
+            for j in range(blocks.shape[2]):
+                if rows[k, i] >= 0 and columns[k, j] >= 0:
+                    matrix[rows[k, i], columns[k, j]] += blocks[k, i, j]
+                    matrix[columns[k, j], rows[k, i]] += blocks[k, i, j]
+
+
+@kernel
+def _list(rows: Array, columns: Array, blocks: Array, where: Array, values: Array, count: int) -> int:
+    for k in range(len(blocks)):
+        for i in range(blocks.shape[1]):
+            for j in range(blocks.shape[2]):
+                if rows[k, i] >= 0 and columns[k, j] >= 0:
+                    where[0, count], where[1, count], values[count] = rows[k, i], columns[k, j], blocks[k, i, j]
+                    count += 1
+    return count
 
 
 @kernel

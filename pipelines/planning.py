@@ -42,6 +42,10 @@ class Pipeline:
         if kind in TOOL_KINDS and len(names) != 1:
             raise InputError(f"A pipeline has exactly one {kind} tool.")
         old = {spec.name: spec for spec in self.specs if spec.kind == kind}
+        if list(names) == [name for name in old if name in names]:  # some are only left out
+            return Pipeline(
+                self.name, self.description, tuple(s for s in self.specs if s.kind != kind or s.name in names)
+            )
         order = (STEP_KINDS + TOOL_KINDS).index
         places = [i for i, spec in enumerate(self.specs) if spec.kind == kind]
         place = (places or [i for i, s in enumerate(self.specs) if order(s.kind) > order(kind)] or [len(self.specs)])[0]

@@ -19,7 +19,7 @@ from recon.geometry.adjustment import (
     intrinsics_vector,
 )
 from recon.geometry.bundle import Bundle
-from recon.geometry.solver import Loss
+from recon.geometry.solver import DENSE_UNKNOWNS, Loss
 
 _ALWAYS = {
     "auto": (FOCAL,),
@@ -36,7 +36,7 @@ _OPTIONAL = (((D3, D4), 0.1), ((K2,), 0.01), ((CX, CY), 0.015), ((ASPECT,), 0.00
 _MIN_GAIN = 30.0  # in units of the noise's variance
 _MIN_VIEWS = 3  # for anything beyond focal length and k1
 _MIN_ZOOM = 0.006  # the spread of log focal lengths that shows a camera not to be one
-_MOST_JUDGED = 200  # cameras
+_MOST_JUDGED = 200, 8  # cameras, and in a problem so large that each costs an iterative solution
 
 
 def required_intrinsics(bundle: Bundle) -> Array:
@@ -60,7 +60,9 @@ def evidenced_intrinsics(bundle: Bundle, loss: Loss) -> Array:
     possible[views < _MIN_VIEWS, CX:] = free[views < _MIN_VIEWS, CX:]
     possible &= (cameras.doubt > 0)[:, None]
     judged = [
-        c for c in np.argsort(-views, kind="stable")[:_MOST_JUDGED] if views[c] and (possible[c] & ~free[c]).any()
+        c
+        for c in np.argsort(-views, kind="stable")[: _MOST_JUDGED[int(6 * views.sum() > DENSE_UNKNOWNS)]]
+        if views[c] and (possible[c] & ~free[c]).any()
     ]
     if not judged:
         return free & possible
