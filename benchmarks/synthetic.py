@@ -46,7 +46,7 @@ def shaken(bundle, amount=0.01, seed=1):
 
 
 def in_pieces(bundle):
-    """A scene with the survey as overlapping local models of up to 25 views, each a little wrong in a frame of its own."""
+    """The survey as overlapping local models of up to 25 views, each a little wrong in a frame of its own."""
     count, rng, models, edges = len(bundle.camera), np.random.default_rng(2), [], []
     places = np.rint(centres_of(bundle.cam_from_world)[:, :2] / 1.2)
     for x, y in np.ndindex(*(places.max(0) // 4 + 1).astype(int)):

@@ -1,5 +1,8 @@
 """The `recon` command. Each command imports what it needs, so that `--help` is instant."""
 
+import atexit
+import gc
+import os
 import sys
 from typing import Annotated
 
@@ -40,6 +43,10 @@ def main() -> None:
     """Exit with 0 on success, 1 if nothing could be reconstructed, and 2 for bad usage or input."""
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    # A short run spends much of its time importing, and these spare it idle threads and needless collections.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     try:
         app()
     except Exception as error:

@@ -17,7 +17,7 @@ def evaluate(model: str | Path, truth: str | Path) -> dict[str, float | None]:
 
     Images are matched by name without the extension, and without the folder where that leaves names unique.
     """
-    found, true = read_model(Path(model)), read_model(Path(truth))
+    found, true = (read_model(Path(path), tracks=False) for path in (model, truth))
     flat = all(max(Counter(_keys(s.views.name, True)).values()) == 1 for s in (found, true))
     poses = dict(zip(_keys(found.views.name, flat), found.poses.cam_from_world, strict=True))
     names = _keys(true.views.name, flat)

@@ -5,8 +5,9 @@ from typing import Literal
 
 import numpy as np
 
-from recon.core import Array, Poses, Scene
+from recon.core import Array, Poses, Scene, Tracks
 from recon.geometry.adjustment import Adjustment, PosePriors, intrinsics_vector
+from recon.geometry.arrays import rank_within
 from recon.geometry.bundle import Bundle
 from recon.geometry.graphs import components
 from recon.geometry.solver import Loss
@@ -19,6 +20,7 @@ RealLoss = Literal["cauchy", "huber"]
 MIN_OBSERVATIONS = 8
 UNDONE = "{} made the model worse by its own evidence, and was undone."
 _MIN_PARALLAX = 0.3  # degrees
+_MOST_OBSERVATIONS, _LEAST_QUOTA = 3_000_000, 500
 _HANDFUL = 30
 _DEFIED = 5.0  # in expected errors
 _MIN_ZOOM_GAIN = 0.15  # blur and a rolling shutter make separate cameras gain less than this
@@ -29,7 +31,8 @@ def refined(scene: Scene, solve: Solver, iterations: int, loss: RealLoss = "cauc
     if not len(scene.tracks):
         return scene
     scene = in_known_frame(scene)
-    start, priors = scene.bundle, _pose_priors(scene)
+    enough = _enough_tracks(scene)
+    start, priors = scene.bundle.replace(tracks=scene.tracks.select(enough)), _pose_priors(scene)
 
     def adjusted(bundle: Bundle, free: Array, width: float, tolerance: float) -> Bundle:
         scale = width * noise(bundle) / (3 if loss == "huber" else 1)  # Huber never lets go of an outlier
@@ -43,7 +46,21 @@ def refined(scene: Scene, solve: Solver, iterations: int, loss: RealLoss = "cauc
         bundle = _rounds(start.replace(tracks=tracks.observed(kept)), adjusted)
     if _is_worse(bundle, start):
         return scene.noting(UNDONE.format("Bundle adjustment"))
+    if not enough.all():
+        rest = bundle.replace(tracks=scene.tracks.select(~enough))
+        rest = rest.triangulated(_tolerance(bundle, 8) / rest.tracks.weight).filtered(np.inf, _MIN_PARALLAX)
+        bundle = bundle.replace(tracks=Tracks.concatenate([bundle.tracks, rest.tracks]))
     return without_weak_views(scene.with_bundle(bundle))
+
+
+def _enough_tracks(scene: Scene) -> Array:
+    """Which tracks to adjust. In a large scene, each view's longest tell the poses as well as all would."""
+    tracks = scene.tracks
+    if len(tracks.view) <= _MOST_OBSERVATIONS:
+        return np.ones(len(tracks), bool)
+    merit = np.minimum(tracks.lengths, 6) + 2 * np.random.default_rng(0).random(len(tracks))
+    quota = max(_MOST_OBSERVATIONS // (2 * len(scene.views)), _LEAST_QUOTA)
+    return (tracks.total(rank_within(tracks.view, merit[tracks.point]) < quota) > 0) | tracks.imagined
 
 
 def _rounds(bundle: Bundle, adjusted: Callable[[Bundle, Array, float, float], Bundle]) -> Bundle:
@@ -68,7 +85,11 @@ def noise(bundle: Bundle) -> float:
 
 def without_outliers(bundle: Bundle, times_noise: float) -> Bundle:
     """Less the observations far above the noise, and the points too distant to place."""
-    return bundle.filtered(max(times_noise * noise(bundle), 2) / bundle.tracks.weight, _MIN_PARALLAX)
+    return bundle.filtered(_tolerance(bundle, times_noise) / bundle.tracks.weight, _MIN_PARALLAX)
+
+
+def _tolerance(bundle: Bundle, times_noise: float) -> float:
+    return max(times_noise * noise(bundle), 2)
 
 
 def without_weak_views(scene: Scene) -> Scene:

@@ -32,7 +32,7 @@ def model_folder(path: Path) -> Path:
     raise InputError(f"{path} holds no COLMAP model: there is no images.bin or images.txt.")
 
 
-def read_model(path: Path) -> Scene:
+def read_model(path: Path, tracks: bool = True) -> Scene:
     """The posed images, cameras and tracks of a binary or text model. The views have names, but no files."""
     folder = model_folder(path)
     try:
@@ -41,17 +41,18 @@ def read_model(path: Path) -> Scene:
         raise InputError(f"Cannot read the COLMAP model in {folder}: {pycolmap_message(error)}") from None
     if not reconstruction.num_reg_images():
         raise InputError(f"The COLMAP model in {folder} has no posed image.")
-    return from_reconstruction(reconstruction)
+    return from_reconstruction(reconstruction, tracks)
 
 
-def from_reconstruction(reconstruction: Any) -> Scene:
+def from_reconstruction(reconstruction: Any, with_tracks: bool = True) -> Scene:
     """A pycolmap reconstruction, with images, cameras and points in the order of their ids."""
     images = [image for _, image in sorted(reconstruction.images.items()) if image.has_pose]
     ids, camera = np.unique([image.camera_id for image in images], return_inverse=True)
     cameras = Cameras.concatenate([read_camera(reconstruction.cameras[each]) for each in ids.tolist()])
     names = [image.name.replace("\\", "/") for image in images]
     views = Views.listed(names, names, names, cameras.size[camera], camera)
-    seen = [(p.point3D_id, row, *p.xy) for row, image in enumerate(images) for p in image.get_observation_points2D()]
+    observing = enumerate(images if with_tracks else [])
+    seen = [(p.point3D_id, row, *p.xy) for row, image in observing for p in image.get_observation_points2D()]
     table = np.array(seen, float).reshape(-1, 4)
     table = table[np.unique(table[:, :2], axis=0, return_index=True)[1]]  # COLMAP allows two in one image
     tracks = Tracks.from_labels(table[:, 0].astype(np.int64), table[:, 1], table[:, 2:], np.ones(len(table)), "model")

@@ -14,6 +14,7 @@ from recon.geometry.poses import centres_of, rotate, transform
 from recon.plugins.common.images import read_grey, read_mask, size_with_area
 
 _FLOOR = 0.15  # pixels: no alignment is trusted beyond this
+_BATCH = 100  # views whose patches are in memory at a time
 _MAX_SHIFT = 6.0  # in expected keypoint errors
 
 
@@ -43,8 +44,13 @@ class Patches(Refiner):
         sources, targets = tasks(reference), tasks(np.setdiff1d(np.arange(len(zoom)), reference))
         cut = np.concatenate(context.map("cutting patches", _cut, ((*each, warps[rows]) for *each, rows in sources)))
         patches = cut[np.argsort(np.concatenate([rows for *_, rows in sources]))]
-        aligning = ((*each, patches[tracks.point[rows]], warps[rows]) for *each, rows in targets)
-        moved, correlation, error = map(np.concatenate, zip(*context.map("aligning", _align, aligning), strict=True))
+        found = []
+        for start in range(0, len(targets), _BATCH):
+            aligning = (
+                (*each, patches[tracks.point[rows]], warps[rows]) for *each, rows in targets[start : start + _BATCH]
+            )
+            found += context.map("aligning", _align, aligning)
+        moved, correlation, error = map(np.concatenate, zip(*found, strict=True))
 
         rows, pixels, weight = (
             np.concatenate([rows for *_, rows in targets]),

@@ -23,7 +23,7 @@ class RayField(Refiner):
     needs = ("poses", "locals", "edges")
 
     prior_error: Annotated[float, Gt(0)] = 0.001
-    """The least error to expect of a local model's relative rotations in radians, and of its baselines over the depth."""
+    """The least error to expect of a local model's rotations in radians, and of its baselines over the depth."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
         if not scene.locals:

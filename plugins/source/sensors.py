@@ -59,7 +59,7 @@ class Calibration:
         if self.intrinsics and len({tuple(size) for size in table.size.tolist()}) > 1:
             raise InputError("The option `intrinsics` needs images of one size. For several cameras, use `known`.")
         scene = Scene(views, table)
-        return self._with_known(scene, read_model(self.known)) if self.known else scene
+        return self._with_known(scene, read_model(self.known, tracks=False)) if self.known else scene
 
     def _camera(self, photo: Photo, turn: int) -> Cameras:
         size = turn_size(photo.size, turn)

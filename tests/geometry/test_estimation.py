@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import scipy
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import least_squares
@@ -9,7 +10,8 @@ from recon.core import Cameras
 from recon.geometry import solver
 from recon.geometry.adjustment import Adjustment, adjust, free_intrinsics
 from recon.geometry.averaging import Motions, ScaleRatios, average_motions
-from recon.geometry.graphs import best_path_products, components, spanning_tree
+from recon.geometry.graphs import best_path_products, components, least_on_path, spanning_tree
+from recon.geometry.linear import conjugate_gradients
 from recon.geometry.metrics import trajectory_error
 from recon.geometry.poses import compose, invert
 from recon.geometry.tracks import join_matches
@@ -97,3 +99,27 @@ def test_the_fused_matcher_agrees_with_plain_numpy(seed, rows, columns):
     products = first.astype(int) @ second.T.astype(int)
     expected = {(i, j) for i, j in enumerate(products.argmax(1)) if products[i, j] > 0.8 * 360**2}
     assert set(map(tuple, mutual_nearest(first, second).tolist())) == expected
+
+
+@given(st.integers(0, 2**32))
+def test_conjugate_gradients(seed):
+    rng = np.random.default_rng(seed)
+    factor, expected = scipy.sparse.random_array((50, 50), density=0.1, rng=rng), rng.normal(size=(50, 2))
+    matrix = (factor @ factor.T + scipy.sparse.eye_array(50)).tocsr()
+    assert np.allclose(conjugate_gradients(matrix, matrix @ expected), expected, atol=0.02)
+
+
+@pytest.mark.parametrize("direct_work", [0, 1e99])
+def test_large_systems_give_what_dense_ones_do(direct_work, monkeypatch):
+    start = shaken(synthetic_bundle(0, noise=0.5), 1)
+    adjustment = Adjustment(free_intrinsics(start.cameras, FOCAL))
+    dense = adjust(start, adjustment)
+    monkeypatch.setattr("recon.geometry.solver.DENSE_UNKNOWNS", 0)
+    monkeypatch.setattr("recon.geometry.linear._DIRECT_WORK", direct_work)
+    assert adjust(start, adjustment).errors.mean() == pytest.approx(dense.errors.mean(), rel=1e-3)
+
+
+def test_the_least_value_along_a_path():
+    forest, ends = np.array([[0, 1], [2, 1], [2, 3], [4, 5]]), np.array([[0, 2], [3, 1], [0, 3], [0, 4], [5, 4]])
+    found = least_on_path(6, forest, np.array([3.0, 5, 4, 9]), ends, 2)
+    assert np.array_equal(found, [3, 4, np.nan, np.nan, 9], equal_nan=True)

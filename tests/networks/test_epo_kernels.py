@@ -8,6 +8,8 @@ import pytest
 from support import score
 
 from recon import pipelines
+from recon.core import InputError
+from recon.plugins.depth.files import Files
 
 torch = pytest.importorskip("torch")
 if not torch.cuda.is_available():
@@ -74,3 +76,12 @@ def test_adamw_improves_a_networks_output(scenes, tmp_path):
     kitchen = scenes / "kitchen"
     scene = pipelines.run("epo", kitchen, tmp_path, start=kitchen / "vggt", options={"refine.epo.optimizer": "adamw"})
     assert score(scene, kitchen) > 92
+
+
+def test_epos_archive_of_depths_runs_no_code(finished, tmp_path):
+    view = pipelines.load(finished).views[0]
+    torch.save({"000000": {"depth": torch.full((30, 40), 2.0)}}, tmp_path / "depths.pth")
+    assert (Files(tmp_path).measured(view).depth == 2).all()
+    torch.save({"000000": {"depth": score}}, tmp_path / "code.pth")
+    with pytest.raises(InputError, match="more than arrays"):
+        Files(tmp_path / "code.pth").measured(view)

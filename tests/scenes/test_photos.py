@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
-from support import report
+from support import report, rotation_errors, score, true_poses
 
 from recon import pipelines
 from recon.geometry.geodesy import to_east_north_up
@@ -69,3 +69,26 @@ def test_a_drive(scenes, tmp_path):
     pipelines.run("grf", scenes / "kitti00", tmp_path)
     figures = pipelines.evaluate(tmp_path, scenes / "kitti00/truth")
     assert figures["registered"] == 1700 and figures["ate"] < 2 and report(tmp_path)["loops"]
+
+
+@pytest.mark.parametrize(
+    ("name", "depth", "views"), [("castle-sparse", None, 10), ("hololens", None, 35), ("hololens", "depth", 55)]
+)
+def test_weak_links(scenes, tmp_path, name, depth, views):
+    scene = pipelines.run("gluemap-fast", scenes / name, tmp_path, depth=depth and scenes / name / depth)
+    rows, flags = scene.poses.models[0], {view["name"]: view["flag"] for view in report(tmp_path)["views"]}
+    errors = rotation_errors(scene.poses.cam_from_world[rows], true_poses(scene.views, scenes / name)[rows])
+    flagged = np.array([bool(flags[image]) for image in scene.views.name[rows]])
+    assert len(rows) >= views and flagged[errors > 5].all() and flagged[errors < 1].mean() <= 0.1
+    assert name == "hololens" or score(scene, scenes / name) > 85
+
+
+def test_two_identical_boxes_stay_apart_in_any_order(scenes, tmp_path):
+    paths = sorted((scenes / "cereal/images").iterdir())
+    place = np.random.default_rng(0).permutation(len(paths))
+    for path, index in zip(paths, place, strict=True):
+        shutil.copyfile(path, tmp_path / f"{index}.jpg")
+    scene = pipelines.run("gluemap-fast", tmp_path)
+    tracks = scene.tracks.select(~scene.tracks.virtual)
+    first, last = (tracks.total(np.isin(tracks.view, views)) > 0 for views in (place[:2], place[-2:]))
+    assert not scene.poses.component.any() and (first & last).sum() <= 0.02 * min(first.sum(), last.sum())

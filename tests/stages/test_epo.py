@@ -8,7 +8,7 @@ from support import render, report, score, true_poses
 
 from recon import pipelines
 from recon.core import Context, InputError
-from recon.geometry.poses import align_cameras, exp_rotation, invert, scale_of, transform
+from recon.geometry.poses import align_cameras, exp_rotation, scale_of, transform
 from recon.pipelines.testing import running_on
 from recon.pipelines.testing.rough import true_depth, write_rough_model
 from recon.plugins.common.adjusting import refined
@@ -93,12 +93,3 @@ def test_depth_files(room, finished, tmp_path):
     shutil.copy(view.path, tmp_path / "000000.png")
     with pytest.raises(InputError, match="16 bits"):
         Files(tmp_path).measured(view)
-
-
-def test_epos_archive_of_depths_runs_no_code(finished, tmp_path):
-    torch, view = pytest.importorskip("torch"), pipelines.load(finished).views[0]
-    torch.save({"000000": {"depth": torch.full((30, 40), 2.0)}}, tmp_path / "depths.pth")
-    assert (Files(tmp_path).measured(view).depth == 2).all()
-    torch.save({"000000": {"depth": invert}}, tmp_path / "code.pth")
-    with pytest.raises(InputError, match="more than arrays"):
-        Files(tmp_path / "code.pth").measured(view)

@@ -1,7 +1,8 @@
 """SIFT (Lowe, 2004) with RootSIFT descriptors, at three levels of effort."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 import cv2
 import numpy as np
@@ -9,8 +10,9 @@ from annotated_types import Ge, Gt
 
 from recon.core import Array, Context, Extractor, Features, View
 from recon.plugins.common.images import read_grey, read_mask, size_with_area
+from recon.plugins.common.installed import has_cuda
 from recon.plugins.common.keypoints import extended
-from recon.plugins.features.sift.detection import detect
+from recon.plugins.features.sift import by_pycolmap, detection
 
 _TILT = 2.0
 _TILT_ANGLES = (0, 45, 90, 135)
@@ -24,8 +26,12 @@ class Sift(Extractor):
     """Keypoints at effort 0."""
     megapixels: Annotated[float, Gt(0)] = 1.1
     """The size of the finest octave at effort 0."""
+    engine: Literal["auto", "numba", "pycolmap"] = "auto"
+    """`auto` is pycolmap if its CUDA build is installed and has a GPU."""
 
     def extract(self, view: View, effort: int, context: Context) -> Features:
+        theirs = self.engine == "pycolmap" or (self.engine == "auto" and has_cuda("pycolmap"))
+        detect = by_pycolmap.detect if theirs else detection.detect
         pixels = self.megapixels * 1e6
         size = size_with_area(view.size, pixels * (3 if effort == 1 else 1), 2)
         image, mask = read_grey(view, size), read_mask(view, size)
@@ -34,14 +40,16 @@ class Sift(Extractor):
         elif effort == 1:
             found = detect(image, mask, 2 * self.count, 0.002)
         else:
-            found = Features.concatenate([_tilted(image, mask, angle, self.count // 2) for angle in _TILT_ANGLES])
+            found = Features.concatenate(
+                [_tilted(detect, image, mask, angle, self.count // 2) for angle in _TILT_ANGLES]
+            )
         zoom = np.divide(view.size, size)
         found = found.replace(pixels=found.pixels * zoom, scale=found.scale * zoom[0], sigma=found.sigma * zoom[0])
         lower = context.features(view, effort - 1) if effort else found.select(slice(0))
         return extended(lower, found, view.size, zoom[0], repeats=effort != 1)
 
 
-def _tilted(image: Array, mask: Array | None, angle: float, count: int) -> Features:
+def _tilted(detect: Callable[..., Features], image: Array, mask: Array | None, angle: float, count: int) -> Features:
     """Features of the image as seen from the side (ASIFT: Morel and Yu, 2009), in the image's own pixels."""
     height, width = image.shape
     turn = cv2.getRotationMatrix2D((0, 0), angle, 1)[:, :2]

@@ -1,0 +1,31 @@
+"""SIFT's two engines, and the two ways to find nearest descriptors."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support import score
+
+from recon import pipelines
+from recon.geometry.arrays import unit
+from recon.plugins.common.descriptors import distances, mutual_nearest, quantized
+
+
+@pytest.mark.parametrize("device", ["", "cpu"])
+@given(st.integers(0, 2**32), st.integers(2, 150), st.integers(2, 150))
+def test_matches_are_those_of_a_plain_search(device, seed, rows, columns):
+    if device:
+        pytest.importorskip("torch")
+    rng = np.random.default_rng(seed)
+    first = rng.normal(size=(rows, 128))
+    second = first[rng.integers(rows, size=columns)] + rng.normal(size=(columns, 128)) * rng.random((columns, 1))
+    first, second = quantized(unit(first)), quantized(unit(second))
+    apart = distances(np.maximum(first.astype(int) @ second.T.astype(int), 0))
+    rival = np.minimum(np.sort(apart, axis=1)[:, 1:2], np.sort(apart, axis=0)[1])
+    expected = np.argwhere((apart < 0.8 * rival) & (apart <= 0.7))
+    assert sorted(mutual_nearest(first, second, device=device).tolist()) == expected.tolist()
+
+
+def test_pycolmaps_sift(room, tmp_path):
+    scene = pipelines.run("gluemap-fast", room, tmp_path, options={"features.sift.engine": "pycolmap"})
+    assert score(scene, room, 1) > 93

@@ -1,0 +1,72 @@
+"""Repeated structure and weak links, on rendered scenes."""
+
+import numpy as np
+import pytest
+from support import render, report, rotation_errors, run_steps, score, true_poses
+
+from recon import pipelines
+from recon.geometry.poses import align_cameras, scale_of
+from recon.pipelines.testing import after, running_on
+from recon.plugins.common.colmap_reading import read_model
+from recon.plugins.common.colmap_writing import write_model
+
+TO_POSES = "source.folder retrieve.auto cluster.mst merge.hierarchical"
+
+
+def shuffled(folder):
+    """With the images renamed in a random order."""
+    truth = read_model(folder / "truth")
+    names = np.array([f"s{index:02d}.jpg" for index in np.random.default_rng(0).permutation(len(truth.views))])
+    for old, new in zip(truth.views.name.tolist(), names.tolist(), strict=True):
+        (folder / "images" / old).rename(folder / "images" / new)
+    write_model(folder / "truth", truth.bundle, names)
+    return folder
+
+
+def test_the_judge_tells_twins_apart_without_their_order(tmp_path):
+    twins = shuffled(render(tmp_path, views=40, width=480, twins=True, seed=4))
+    assert score(pipelines.run("gluemap-fast", twins), twins) > 98
+    assert report(twins / "recon")["verdict"] == "sound"
+
+
+def test_capture_order_settles_what_the_matches_cannot_and_else_the_report_says_so(tmp_path):
+    twins = render(tmp_path, views=30, width=480, overlap=0.7, heading=20, twins=True, seed=5)
+    assert score(pipelines.run("gluemap-fast", twins), twins) > 98
+    scene = pipelines.run("gluemap-fast", shuffled(twins))
+    views, flags = scene.poses.models[0], {view["name"]: view["flag"] for view in report(twins / "recon")["views"]}
+    wrong = views[rotation_errors(scene.poses.cam_from_world[views], true_poses(scene.views, twins)[views]) > 5]
+    assert all("repeated structure" in flags[name] for name in scene.views.name[wrong])
+    assert (report(twins / "recon")["verdict"] == "sound") == (score(scene, twins) > 98)
+
+
+@pytest.fixture(scope="module")
+def strung(tmp_path_factory):
+    """A walk on which three views seldom see one point."""
+    return render(tmp_path_factory.mktemp("strung"), views=12, width=480, overlap=0.55, seed=2)
+
+
+def test_rescue_joins_views_that_overlap_only_in_pairs(strung, tmp_path):
+    before, after = (
+        run_steps(TO_POSES + more, strung, tmp_path) for more in ("", " link.rescue tracks.geosift refine.schur")
+    )
+    views = after.poses.models[0]
+    assert len(views) >= len(before.poses.models[0]) + 3
+    assert rotation_errors(after.poses.cam_from_world[views], true_poses(after.views, strung)[views]).max() < 3
+
+
+def test_measured_depth_gives_poses_and_scale(tmp_path):
+    walk = render(tmp_path, views=10, width=480, overlap=0.45)
+    scene = pipelines.run("gluemap-fast", walk, depth=walk / "depth")
+    assert score(scene, walk) > 85
+    assert scale_of(align_cameras(scene.poses.cam_from_world, true_poses(scene.views, walk))) == pytest.approx(
+        1, abs=0.02
+    )
+
+
+def test_patches_halve_the_error(room):
+    with running_on(room) as context:
+        errors = [
+            after(context, *f"{TO_POSES} tracks.sift {more} refine.schur".split()).bundle.errors
+            for more in ("", "refine.patches")
+        ]
+    assert np.median(errors[1]) < np.median(errors[0]) / 2
