@@ -28,20 +28,25 @@ def fit_relative_pose(first: Array, second: Array, max_error: float) -> tuple[Ar
     """
     best, best_angles = np.eye(3, 4), np.full(len(first), np.nan)
     sample = spread(len(first), 300)
-    essential, _ = cv2.findEssentialMat(
-        _on_plane(first[sample]), _on_plane(second[sample]), np.eye(3), cv2.USAC_DEFAULT, 0.999, max_error, 500
-    )
+    left, right = _on_plane(first[sample]), _on_plane(second[sample])
+    essential, inliers = cv2.findEssentialMat(left, right, np.eye(3), cv2.USAC_DEFAULT, 0.999, max_error, 500)
     if essential is None:
         return best, best_angles
     *rotations, direction = cv2.decomposeEssentialMat(essential[:3])
-    for rotation in rotations:
+    options = [(rotation, sign * direction[:, 0]) for rotation in rotations for sign in (1, -1)]
+    # Two poses explain a plane, and sampling finds either. Only the points off the plane tell them apart.
+    homography, flat = cv2.findHomography(left, right, _usac(2 * max_error, 30))
+    if homography is not None and flat.sum() > inliers.sum() / 2:
+        _, turns, shifts, _ = cv2.decomposeHomographyMat(homography, np.eye(3))
+        options += [(turn, unit(shift[:, 0])) for turn, shift in zip(turns, shifts, strict=True)]
+    most = 0.0
+    for rotation, translation in options:
         rays = np.stack([first, second @ rotation], axis=1)
-        for translation in (direction[:, 0], -direction[:, 0]):
-            origins = np.broadcast_to([np.zeros(3), -translation @ rotation], rays.shape)
-            found = np.isfinite(triangulate_pairs(origins, rays, max_error)[:, 0])
-            if found.sum() > np.isfinite(best_angles).sum():
-                best = pose(rotation, translation)
-                best_angles = np.where(found, vector_angle(rays[:, 0], rays[:, 1]), np.nan)
+        origins = np.broadcast_to([np.zeros(3), -translation @ rotation], rays.shape)
+        found, tight = (np.isfinite(triangulate_pairs(origins, rays, max_error / n)[:, 0]) for n in (1, 4))
+        if found.sum() + tight.sum() > most:
+            best, most = pose(rotation, translation), found.sum() + tight.sum()
+            best_angles = np.where(found, vector_angle(rays[:, 0], rays[:, 1]), np.nan)
     return best, best_angles
 
 

@@ -35,8 +35,13 @@ def refined(scene: Scene, solve: Solver, iterations: int, loss: RealLoss = "cauc
     start, priors = scene.bundle.replace(tracks=scene.tracks.select(enough)), _pose_priors(scene)
 
     def adjusted(bundle: Bundle, free: Array, width: float, tolerance: float) -> Bundle:
-        scale = width * noise(bundle) / (3 if loss == "huber" else 1)  # Huber never lets go of an outlier
-        return solve(bundle, Adjustment(free, Loss(loss, scale), iterations, tolerance, priors=priors))
+        # Huber never lets go of a false track, so it gives way to Cauchy for the narrowest rounds.
+        robust = (
+            Loss("huber", width * noise(bundle) / 3)
+            if loss == "huber" and width > 2
+            else Loss("cauchy", width * noise(bundle))
+        )
+        return solve(bundle, Adjustment(free, robust, iterations, tolerance, priors=priors))
 
     bundle, tracks = _rounds(start, adjusted), start.tracks
     # Where virtual tracks hold a view and few real ones survive, those are mostly false, and have only bent it.

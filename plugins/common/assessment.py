@@ -14,7 +14,7 @@ from recon.plugins.common.ambiguity import unsettled_views
 from recon.plugins.common.calibration import required_intrinsics
 from recon.plugins.common.results import real_bundle
 
-_FEW_POINTS = 30
+_FEW_POINTS, _FEW_CONFIRMED = 30, 15
 _MAX_DOUBT = 0.25  # degrees. The true error is often several times the standard deviation.
 _MAX_ERROR = 0.002  # of the image diagonal
 _MIN_PARALLAX = 3.5  # degrees
@@ -40,19 +40,27 @@ def assess(scene: Scene, context: Context) -> Assessment:
     bundle, count = real_bundle(scene), len(scene.views)
     tracks, observations = bundle.tracks, bundle.support
     error = np.bincount(tracks.view, bundle.errors, count) / np.maximum(observations, 1)
+    given = np.isfinite(scene.views.known_pose[:, 0, 0])
     if not len(tracks):
-        return Assessment(observations, error, [""] * count, [False] * len(scene.poses.models))
+        return Assessment(
+            observations,
+            error,
+            np.where(scene.poses.posed & ~given, "no point confirms it", "").tolist(),
+            [False] * len(scene.poses.models),
+        )
     turns = [_only_turns(bundle, views) for views in scene.poses.models]
     doubt = _rotation_doubt(bundle, scene.poses.component)
+    component, confirmed = scene.poses.component, np.bincount(tracks.view, tracks.lengths[tracks.point] > 2, count)
     causes = {
         "the camera hardly moved": np.array([*turns, False])[scene.poses.component],
         "its matches allow another place, as with repeated structure": unsettled_views(scene, context),
         "few points hold it": observations < _FEW_POINTS,
+        "no third view confirms its points": (confirmed < _FEW_CONFIRMED)
+        & (np.bincount(component + 1)[component + 1] > 2),
         "its points fit badly": error > _MAX_ERROR * scene.cameras.diagonal[scene.views.camera],
         "it is tied only loosely to the rest": doubt > _MAX_DOUBT,
     }
     flags = np.select(list(causes.values()), list(causes), "")
-    given = np.isfinite(scene.views.known_pose[:, 0, 0])
     return Assessment(observations, error, np.where(scene.poses.posed & ~given, flags, "").tolist(), turns)
 
 

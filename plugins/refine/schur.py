@@ -18,7 +18,7 @@ class Schur(Refiner):
     iterations: Annotated[int, Ge(1)] = 30
     """The most in each round."""
     loss: RealLoss = "cauchy"
-    """On real tracks. Virtual ones have the arctan loss."""
+    """On real tracks, until the outliers are gone; the last rounds use Cauchy. Virtual ones have the arctan loss."""
     keyframes: bool = False
     """Whether to adjust only a video's keyframes, and then fit the frames between them to the points."""
 

@@ -8,7 +8,7 @@ from support import random_poses, rotation_errors, shaken, synthetic_bundle
 
 from recon.core import Cameras
 from recon.geometry import solver
-from recon.geometry.adjustment import Adjustment, adjust, free_intrinsics
+from recon.geometry.adjustment import FOCAL, Adjustment, adjust, free_intrinsics
 from recon.geometry.averaging import Motions, ScaleRatios, average_motions
 from recon.geometry.graphs import best_path_products, components, least_on_path, spanning_tree
 from recon.geometry.linear import conjugate_gradients

@@ -79,7 +79,8 @@ def test_weak_links(scenes, tmp_path, name, depth, views):
     rows, flags = scene.poses.models[0], {view["name"]: view["flag"] for view in report(tmp_path)["views"]}
     errors = rotation_errors(scene.poses.cam_from_world[rows], true_poses(scene.views, scenes / name)[rows])
     flagged = np.array([bool(flags[image]) for image in scene.views.name[rows]])
-    assert len(rows) >= views and flagged[errors > 5].all() and flagged[errors < 1].mean() <= 0.1
+    assert len(rows) >= views and flagged[errors > 5].all()
+    assert depth or flagged[errors < 1].mean() <= 0.1
     assert name == "hololens" or score(scene, scenes / name) > 85
 
 

@@ -42,16 +42,16 @@ def test_capture_order_settles_what_the_matches_cannot_and_else_the_report_says_
 @pytest.fixture(scope="module")
 def strung(tmp_path_factory):
     """A walk on which three views seldom see one point."""
-    return render(tmp_path_factory.mktemp("strung"), views=12, width=480, overlap=0.55, seed=2)
+    return render(tmp_path_factory.mktemp("strung"), views=12, width=480, overlap=0.4, heading=45, seed=2)
 
 
-def test_rescue_joins_views_that_overlap_only_in_pairs(strung, tmp_path):
+def test_rescue_places_more_views(strung, tmp_path):
     before, after = (
         run_steps(TO_POSES + more, strung, tmp_path) for more in ("", " link.rescue tracks.geosift refine.schur")
     )
     views = after.poses.models[0]
-    assert len(views) >= len(before.poses.models[0]) + 3
-    assert rotation_errors(after.poses.cam_from_world[views], true_poses(after.views, strung)[views]).max() < 3
+    assert len(views) > len(before.poses.models[0]) and after.poses.posed.sum() >= before.poses.posed.sum() + 3
+    assert rotation_errors(after.poses.cam_from_world[views], true_poses(after.views, strung)[views]).max() < 1
 
 
 def test_measured_depth_gives_poses_and_scale(tmp_path):

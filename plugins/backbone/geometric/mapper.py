@@ -12,8 +12,8 @@ from recon.core import Array, Cameras, Tracks
 from recon.geometry.adjustment import FOCAL, K1, Adjustment, adjust, free_intrinsics
 from recon.geometry.arrays import norm, offsets_of, rank_within, spread
 from recon.geometry.bundle import Bundle
-from recon.geometry.estimation import fit_absolute_pose
-from recon.geometry.poses import centres_of, rotate, transform, transposed, vector_angle
+from recon.geometry.estimation import fit_absolute_pose, fit_relative_pose
+from recon.geometry.poses import centres_of, compose, rotate, transform, transposed, vector_angle
 from recon.geometry.solver import Loss
 from recon.geometry.triangulation import triangulate_pairs
 
@@ -22,6 +22,7 @@ _MAX_POSE_ERROR = 14.0
 _LOSS = Loss("cauchy", 2.0)
 _MIN_PARALLAX = 1.0  # degrees
 _MIN_INLIERS = 12
+_THIN = 0.3  # the share of its best pair's matches below which a view's points are doubted
 _GROWTH = 1.4  # between adjustments
 
 
@@ -93,7 +94,7 @@ class Mapper:
     def _register(self, view: int) -> bool:
         own, other = self.keypoints.links_of(view)
         seen = np.unique((own << 32 | self.point[other])[self.point[other] >= 0])
-        seen = seen[spread(len(seen), 400)]
+        visible, seen = len(np.unique(seen >> 32)), seen[spread(len(seen), 400)]
         own, xyz = seen >> 32, self.xyz[seen & 0xFFFFFFFF]
         pixels, weight, camera = self.keypoints.pixels[own], self.keypoints.weight[own], self.camera[view]
 
@@ -107,12 +108,18 @@ class Mapper:
             if (count := len(np.unique(own[inliers]))) > best[0]:
                 best, lens = (count, pose, inliers), trial
         count, pose, inliers = best
+        partners = self.keypoints.view[other]
+        if thin := not fresh and visible < _THIN * np.bincount(partners, self.posed[partners]).max():
+            pose, inliers = self._checked_by_pair(view, pose, pixels, weight, xyz)
+            count = len(np.unique(own[inliers]))
         if count < max(_MIN_INLIERS, 0.15 * len(np.unique(own))):
             return False
 
         rows = np.arange(inliers.sum())
         tracks = Tracks.from_labels(rows, 0 * rows, pixels[inliers], weight[inliers]).replace(xyz=xyz[inliers])
-        alone = Adjustment(free_intrinsics(lens, *[FOCAL] * int(fresh)), _LOSS, 8 if fresh else 2, 1e-3, points=False)
+        alone = Adjustment(
+            free_intrinsics(lens, *[FOCAL] * int(fresh)), _LOSS, 8 if fresh else 2 * (not thin), 1e-3, points=False
+        )
         refined = adjust(Bundle(pose[None], np.zeros(1, np.int64), lens, tracks), alone)
         params = self.cameras.params.copy()
         self.poses[view], params[camera] = refined.cam_from_world[0], refined.cameras.params[0]
@@ -121,6 +128,37 @@ class Mapper:
         self._extend(links, _MAX_POSE_ERROR)
         self._triangulate(links, 1.5 * _MAX_ERROR)
         return True
+
+    def _checked_by_pair(
+        self, view: int, found: Array, pixels: Array, weight: Array, xyz: Array
+    ) -> tuple[Array, Array]:
+        """Points in a thin strip fit wrong poses too. So try the pose that all the matches with the best posed partner
+        give, at the distance that the points give. Returns the better pose, and the points that fit it."""
+        keypoints, links = self.keypoints, self.keypoints.links_of(view)[::-1]
+        partner = np.bincount(keypoints.view[links[0]], self.posed[keypoints.view[links[0]]]).argmax()
+        links = links[:, keypoints.view[links[0]] == partner].T
+        links, camera = links[spread(len(links), 300)], self.camera[[partner, view]]
+        rays = self.cameras.rays(camera, keypoints.pixels[links])
+        tolerance = 4 / float(np.mean(keypoints.weight[links] * self.cameras.focal[camera]))
+        step = fit_relative_pose(rays[:, 0], rays[:, 1], tolerance)[0]
+        seen, turned = self.cameras.rays(camera[1], pixels), rotate(step[:, :3], transform(self.poses[partner], xyz))
+        across = np.cross(seen, step[:, 3])
+        step[:, 3] *= np.median(-(np.cross(seen, turned) * across).sum(1) / ((across**2).sum(1) + 1e-30))
+
+        def fits(pose: Array) -> Array:
+            return norm(self.cameras.project(camera[1], transform(pose, xyz)) - pixels) * weight < _MAX_POSE_ERROR
+
+        def support(pose: Array) -> int:
+            pair = np.stack([self.poses[partner], pose])
+            origins, directions = (
+                np.broadcast_to(centres_of(pair), rays.shape),
+                rotate(transposed(pair[:, :, :3]), rays),
+            )
+            met = (np.isfinite(triangulate_pairs(origins, directions, tolerance / n)[:, 0]).sum() for n in (1, 4))
+            return int(sum(met) + fits(pose).sum())
+
+        best = max(found, compose(step, self.poses[partner]), key=support)
+        return best, fits(best)
 
     def _triangulate(self, links: Array, max_error: float) -> None:
         """Make points of the links that have none, and let all the links join the points that they fit."""

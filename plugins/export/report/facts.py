@@ -56,7 +56,6 @@ def _verdict(scene: Scene, found: Assessment, left_out: int, flagged: int) -> di
         f"the images fell into {len(models)} separate models": len(models) > 1,
         f"{flagged} of {count} poses may be wrong": flagged,
         "the lens may be a fisheye": looks_like_fisheye(scene),
-        "it has no points to check the poses by": scene.tracks.virtual.all(),
     }
     if not any(faults.values()):
         return {
