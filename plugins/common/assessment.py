@@ -15,7 +15,7 @@ from recon.plugins.common.calibration import required_intrinsics
 from recon.plugins.common.results import real_bundle
 
 _FEW_POINTS, _FEW_CONFIRMED = 30, 15
-_MAX_DOUBT = 0.25  # degrees. The true error is often several times the standard deviation.
+_MAX_DOUBT = 0.14  # degrees. Errors are far from independent: the true one is often ten times the standard deviation.
 _MAX_ERROR = 0.002  # of the image diagonal
 _MIN_PARALLAX = 3.5  # degrees
 _MIN_TRAVEL = 0.15  # of the distance to the points

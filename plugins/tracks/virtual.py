@@ -15,6 +15,7 @@ from recon.plugins.common.local_models import world_from_local
 
 _JITTER = 0.7  # of the log depth: points at one depth would let a turn pass for a step sideways
 _OFF_PLANE = np.sin(np.radians(5))
+_DENSE = 0.6
 _MOST_NEIGHBOURS = 25
 _TIE = 20  # the tracks of three views or more that tie two views firmly
 
@@ -38,8 +39,12 @@ class Virtual(Tracker):
 
     def run(self, scene: Scene, context: Context) -> Scene:
         component = scene.poses.component[scene.edges.pairs]
+        # A model whose depth is only that of a few matches knows nothing that the real tracks do not.
+        telling = [self.views == "all" or model.confidence.mean(dtype=float) > _DENSE for model in scene.locals]
         edges = scene.edges.select(
-            (scene.edges.local >= 0) & (component[:, 0] == component[:, 1]) & (component[:, 0] >= 0)
+            np.array([*telling, False])[scene.edges.local]
+            & (component[:, 0] == component[:, 1])
+            & (component[:, 0] >= 0)
         )
         chosen = _weakly_held(scene, edges.pairs) if self.views == "weak" else scene.poses.posed
         found = [Tracks.empty()]
