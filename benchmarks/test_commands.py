@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from PIL import Image
 
 from recon import pipelines
 from recon.pipelines.catalogue import installed
@@ -12,7 +13,6 @@ PHOTOS = {
     "200": {"views": 200, "loop": True},
     "1000": {"views": 1000, "loop": True},
     "2000": {"views": 2000, "loop": True},
-    "50 of 24 megapixels": {"views": 50, "width": 5664},
 }
 
 
@@ -39,6 +39,14 @@ def test_photos(benchmark, command, rendered, size):
     scene = rendered(**PHOTOS[size])
     command("pipeline", "gluemap-fast", scene, "--fresh")
     scored(benchmark, scene / "recon", scene)
+
+
+def test_24_megapixels(benchmark, command, rendered, tmp_path):
+    scene = rendered(views=50, width=1416)
+    for path in (scene / "images").iterdir():
+        Image.open(path).resize((5664, 4248)).save(tmp_path / path.name, quality=92)
+    command("pipeline", "gluemap-fast", tmp_path)
+    scored(benchmark, tmp_path / "recon", scene)
 
 
 @pytest.mark.parametrize("frames", [300, 3000])

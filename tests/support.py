@@ -17,6 +17,7 @@ from recon.geometry.poses import (
     centres_of,
     exp_rotation,
     move_cameras,
+    nearest_rotation,
     pose_at,
     rotation_angle,
     transform,
@@ -43,8 +44,11 @@ def score(scene, folder, degrees=5):
 
 
 def rotation_errors(estimate, truth):
-    """Degrees for each view, after alignment."""
-    return rotation_angle(move_cameras(align_cameras(estimate, truth), estimate)[:, :, :3], truth[:, :, :3])
+    """Degrees for each view, after aligning the half that agrees best."""
+    turns = truth[:, :, :3].swapaxes(1, 2) @ estimate[:, :, :3]
+    apart = rotation_angle(turns[:, None], turns)
+    apart = apart[np.median(apart, axis=1).argmin()]
+    return rotation_angle(turns, nearest_rotation(turns[apart <= np.median(apart)].sum(0)))
 
 
 def worst_step(scene, folder):

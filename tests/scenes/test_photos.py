@@ -80,7 +80,7 @@ def test_weak_links(scenes, tmp_path, name, depth, views):
     errors = rotation_errors(scene.poses.cam_from_world[rows], true_poses(scene.views, scenes / name)[rows])
     flagged = np.array([bool(flags[image]) for image in scene.views.name[rows]])
     assert len(rows) >= views and flagged[errors > 5].all()
-    assert depth or flagged[errors < 1].mean() <= 0.1
+    assert flagged[errors < 1].mean() <= (0.2 if name == "hololens" else 0)
     assert name == "hololens" or score(scene, scenes / name) > 85
 
 

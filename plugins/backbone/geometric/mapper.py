@@ -135,7 +135,7 @@ class Mapper:
         """Points in a thin strip fit wrong poses too. So try the pose that all the matches with the best posed partner
         give, at the distance that the points give. Returns the better pose, and the points that fit it."""
         keypoints, links = self.keypoints, self.keypoints.links_of(view)[::-1]
-        partner = np.bincount(keypoints.view[links[0]], self.posed[keypoints.view[links[0]]]).argmax()
+        partner = int(np.bincount(keypoints.view[links[0]], self.posed[keypoints.view[links[0]]]).argmax())
         links = links[:, keypoints.view[links[0]] == partner].T
         links, camera = links[spread(len(links), 300)], self.camera[[partner, view]]
         rays = self.cameras.rays(camera, keypoints.pixels[links])
