@@ -10,6 +10,7 @@ from recon.geometry.jit import kernel
 
 SIDE = 13
 _WIDE = SIDE + 2
+PATCH_SIZE = _WIDE * _WIDE
 _STEPS = np.arange(SIDE, dtype=np.float32) - SIDE // 2
 _X, _Y = np.tile(_STEPS, SIDE), np.repeat(_STEPS, SIDE)
 _WINDOW = np.exp(-(_X**2 + _Y**2) / (2 * (0.35 * SIDE) ** 2)).astype(np.float32)
@@ -29,7 +30,7 @@ def patch_steps(warps: Array) -> Array:
 
 def cut_patches(image: Array, warps: Array) -> Array:
     """Patches of an 8-bit image, with a border for gradients. A warp is a 2x3 matrix from patch steps to pixels."""
-    patches = np.empty((len(warps), _WIDE * _WIDE), np.float32)
+    patches = np.empty((len(warps), PATCH_SIZE), np.float32)
     _cut(image, warps, patches)
     return patches.astype(np.float16)
 

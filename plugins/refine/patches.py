@@ -9,7 +9,7 @@ from annotated_types import Gt, Le
 from recon.core import Array, Context, Refiner, Scene, Tracks, View
 from recon.geometry.arrays import indices_by, norm, rank_within, unit
 from recon.geometry.bundle import Bundle
-from recon.geometry.patches import align_patches, cut_patches, patch_steps
+from recon.geometry.patches import PATCH_SIZE, align_patches, cut_patches, patch_steps
 from recon.geometry.poses import centres_of, rotate, transform
 from recon.plugins.common.images import read_grey, read_mask, size_with_area
 
@@ -42,8 +42,11 @@ class Patches(Refiner):
             return [(scene.views[v], sizes[v], rows[own]) for v, own in indices_by(tracks.view[rows]).items()]
 
         sources, targets = tasks(reference), tasks(np.setdiff1d(np.arange(len(zoom)), reference))
-        cut = np.concatenate(context.map("cutting patches", _cut, ((*each, warps[rows]) for *each, rows in sources)))
-        patches = cut[np.argsort(np.concatenate([rows for *_, rows in sources]))]
+        patches = np.empty((len(tracks), PATCH_SIZE), np.float16)
+        for start in range(0, len(sources), _BATCH):
+            batch = sources[start : start + _BATCH]
+            cut = context.map("cutting patches", _cut, ((*each, warps[rows]) for *each, rows in batch))
+            patches[tracks.point[np.concatenate([rows for *_, rows in batch])]] = np.concatenate(cut)
         found = []
         for start in range(0, len(targets), _BATCH):
             aligning = (
