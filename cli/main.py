@@ -45,7 +45,7 @@ def main() -> None:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     # A short run spends much of its time importing, and these spare it idle threads and needless collections.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(100_000)
+    gc.set_threshold(5_000)
     atexit.register(gc.freeze)
     try:
         app()

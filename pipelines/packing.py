@@ -37,6 +37,7 @@ def pack(value: Any) -> bytes:
     text = json.dumps(tree(value)).encode()
     text += b" " * (-len(text) % 16)
     body = b"".join([text, *buffers])
+    buffers.clear()  # `tree` refers to itself, so only the garbage collector would free them
     return _HEAD.pack(b"recon\0", FORMAT, zlib.crc32(body), len(text)) + body
 
 
@@ -75,6 +76,8 @@ def unpack(data: bytes | bytearray) -> Any:
         return build(json.loads(data[_HEAD.size : position]))
     except (KeyError, TypeError) as error:
         raise ValueError(f"it holds data that this version of recon does not know ({error})") from None
+    finally:
+        data = b""  # as in `pack`
 
 
 def digest(value: Any) -> str:
