@@ -5,7 +5,7 @@ const { facts, drawings } = JSON.parse(byId("data").textContent);
 const bytes = (text) => Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
 const axes = (points) => Object.fromEntries(["x", "y", "z"].map((axis, i) => [axis, points.map((p) => p && p[i])]));
 const colourOf = (view) => (view.flag ? "#e5484d" : "#3e9bff");
-const config = { displaylogo: false, responsive: true };
+const config = { displaylogo: false, showSendToCloud: false, responsive: true };
 const flat = { height: 260, margin: { l: 50, r: 10, t: 10, b: 40 }, showlegend: false };
 const modelViews = () => facts.views.filter((view) => view.model === byId("model").selectedIndex);
 
