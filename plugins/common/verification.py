@@ -6,7 +6,7 @@ import numpy as np
 
 from recon.core import Array, Context, Edges, Group, LocalModel, Scene
 from recon.geometry.arrays import Record, spread
-from recon.geometry.graphs import adjacency, best_path_products, components, pair_keys, pairs_apart
+from recon.geometry.graphs import adjacency, best_path_products, components, pairs_apart
 from recon.geometry.poses import centres_of, rotate, transposed
 from recon.geometry.triangulation import triangulate_pairs
 from recon.plugins.common.local_models import coarsened
@@ -19,6 +19,7 @@ TIGHT = 0.001
 MIN_COVISIBILITY = 0.05
 _ROUND_TRIP = 0.015
 _SURE = 0.3
+_CREDIT = 100  # the matches that two wholly covisible views are worth
 _SAMPLES = 12  # along each side of an image
 
 
@@ -83,13 +84,15 @@ def check(context: Context, group: Group, model: LocalModel) -> Checked | None:
     pairs = row[group.pairs[matched]]
     by_rays, by_depth = match_misses(model, pairs, [found[i] for i in matched])
     agree = np.maximum(by_rays, by_depth) <= MAX_MISS
-    # A model or a view that most of its matches contradict is not kept for its covisibility alone.
+    # Matches vote on the model, on each view and on each edge. Blank walls yield a few false ones along their
+    # straight edges, so it takes more than a few to overrule what the depths agree on.
     votes = np.array([len(found[i]) for i in matched]) * np.where(agree, 2.0, -1.0)
-    if votes.sum() < 0:
+    voters, credit = adjacency(count, pairs, votes).toarray(), _CREDIT * adjacency(count, edges, direct).toarray()
+    if votes.sum() + credit.max() < 0:
         return None
-    upheld = np.bincount(pairs.ravel(), np.repeat(votes, 2), count) >= 0
-    accepted = (direct >= MIN_COVISIBILITY) & upheld[edges].all(1) & ~np.isin(pair_keys(edges), pair_keys(pairs))
-    accepted |= np.isin(pair_keys(edges), pair_keys(pairs[agree]))
+    upheld, on_edge = voters.sum(1) + credit.max(1) >= 0, tuple(edges.T)
+    accepted = (direct >= MIN_COVISIBILITY) & upheld[edges].all(1) & ((voters + credit)[on_edge] > 0)
+    accepted |= voters[on_edge] > 0
 
     kept = components(count, edges[accepted]) == 0
     accepted &= kept[edges[:, 0]]

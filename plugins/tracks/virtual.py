@@ -10,7 +10,7 @@ from annotated_types import Ge, Gt, Le
 from recon.core import Array, Context, LocalModel, Scene, Tracker, Tracks
 from recon.geometry.arrays import indices_by, unit
 from recon.geometry.graphs import components
-from recon.geometry.poses import invert, scale_of, transform
+from recon.geometry.poses import invert, move_cameras, scale_of, transform
 from recon.plugins.common.local_models import world_from_local
 
 _JITTER = 0.7  # of the log depth: points at one depth would let a turn pass for a step sideways
@@ -47,38 +47,46 @@ class Virtual(Tracker):
             & (component[:, 0] >= 0)
         )
         chosen = _weakly_held(scene, edges.pairs) if self.views == "weak" else scene.poses.posed
-        found = [Tracks.empty()]
+        found, anchored = [Tracks.empty()], round(self.global_share * self.count)
         for view, ends in indices_by(edges.pairs.ravel()).items():
-            if chosen[view]:
-                own = edges.select(ends // 2)
-                centred = np.array([scene.locals[index].view[0] == view for index in own.local])
-                best = np.bincount(own.local, own.weight + centred).argmax()
-                others = own.pairs[own.pairs != view][own.local == best][np.argsort(-own.weight[own.local == best])]
-                found.append(self._around(scene, scene.locals[best], np.append(view, others[:_MOST_NEIGHBOURS])))
+            if not chosen[view]:
+                continue
+            ends = ends[np.argsort(-edges.weight[ends // 2], kind="stable")]
+            others, origin, rng = edges.pairs.ravel()[ends ^ 1], edges.local[ends // 2], np.random.default_rng(view)
+            views = np.array(list(dict.fromkeys([view, *others]))[: 1 + _MOST_NEIGHBOURS])
+            points = _points(scene, scene.locals[origin[0]], view, anchored, rng)
+            found.append(self._seen(scene, views, scene.poses.cam_from_world[views], points))
+            # Every model that the averaging heard is heard again, or the adjustment would know less than its start.
+            for index, own in indices_by(origin).items():
+                model, views = scene.locals[index], np.append(view, others[own][:_MOST_NEIGHBOURS])
+                if len(own) > 1 or len(model) == 2:  # a lone edge is among those of its other end
+                    poses = move_cameras(world_from_local(model, scene), model.cam_from_local[model.rows_of(views)])
+                    found.append(
+                        self._seen(scene, views, poses, _points(scene, model, view, self.count - anchored, rng))
+                    )
         return scene.with_tracks("virtual", Tracks.concatenate(found))
 
-    def _around(self, scene: Scene, model: LocalModel, views: Array) -> Tracks:
-        """The tracks of the first of some of a model's views."""
-        model, rng = model.select(model.rows_of(views)), np.random.default_rng(views[0])
-        cameras, similarity = scene.cameras.select(scene.views.camera[views]), world_from_local(model, scene)
-        assert similarity is not None
-        pixels = rng.random((self.count, 2)) * cameras.size[0]
-        depth, confidence = model.depth_at(0, pixels)
-        low, middle, high = np.percentile(depth[confidence >= np.median(confidence)], [25, 50, 75])
-        depth = np.where((low <= depth) & (depth <= high), depth, middle) * np.exp(rng.normal(0, _JITTER, self.count))
-        rays = cameras.rays(0, pixels)
-        points = rays * (depth / rays[:, 2])[:, None]
-
-        poses = scene.poses.cam_from_world[views]
-        xyz = transform(invert(poses[0]), points * scale_of(similarity))
-        seen = transform(model.cam_from_local, transform(invert(model.cam_from_local[0]), points)[:, None])
-        anchored = round(self.global_share * self.count)
-        seen[:anchored] = transform(poses, xyz[:anchored, None])
-        point, row = np.indices(seen.shape[:2]).reshape(2, -1)
-        seen = unit(seen.reshape(-1, 3))
+    def _seen(self, scene: Scene, views: Array, poses: Array, points: Array) -> Tracks:
+        """The tracks of points in the first view's frame, as some views would see them from these poses."""
+        seen = unit(transform(poses, transform(invert(poses[0]), points)[:, None]).reshape(-1, 3))
+        point, row = np.indices((len(points), len(views))).reshape(2, -1)
         weight = seen[:, 2] ** 2 / np.radians(self.error)  # far off the axis a small angle is a long way
-        tracks = Tracks.from_labels(point, views[row], seen[:, :2] / seen[:, 2:], weight).replace(xyz=xyz)
-        return tracks.observed(np.abs(seen[:, 2]) > _OFF_PLANE)
+        tracks = Tracks.from_labels(point, views[row], seen[:, :2] / seen[:, 2:], weight)
+        xyz = transform(invert(scene.poses.cam_from_world[views[0]]), points)
+        return tracks.replace(xyz=xyz).observed(np.abs(seen[:, 2]) > _OFF_PLANE)
+
+
+def _points(scene: Scene, model: LocalModel, view: int, count: int, rng: np.random.Generator) -> Array:
+    """Random points in a view's frame, around the depth that a model gives it, in the world's units."""
+    camera, row = scene.views.camera[view], model.rows_of(view)
+    pixels = rng.random((count, 2)) * scene.cameras.size[camera]
+    depth, confidence = model.depth_at(row, pixels)
+    low, middle, high = np.percentile(
+        model.depth[row][model.confidence[row] >= np.median(model.confidence[row])], [25, 50, 75]
+    )
+    depth = np.where((low <= depth) & (depth <= high), depth, middle) * np.exp(rng.normal(0, _JITTER, count))
+    rays = scene.cameras.rays(camera, pixels)
+    return rays * (depth * scale_of(world_from_local(model, scene)) / rays[:, 2])[:, None]
 
 
 def _weakly_held(scene: Scene, pairs: Array) -> Array:
