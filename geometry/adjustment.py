@@ -40,6 +40,8 @@ class Adjustment:
     points: bool = True
     """Whether the points are free."""
     priors: PosePriors | None = None
+    virtual: float = 1.0
+    """A factor on the cost of virtual tracks."""
 
 
 def free_intrinsics(cameras: Cameras, *columns: int) -> Array:
@@ -185,7 +187,7 @@ class Problem:
     def _robust(self, function: Callable[[Loss, Array], Array], bundle: Bundle) -> Array:
         squares = np.einsum("ij,ij->i", bundle.residuals, bundle.residuals) * bundle.tracks.weight**2
         values = function(self.adjustment.loss, squares)
-        values[self.imagined] = function(_VIRTUAL_LOSS, squares[self.imagined])
+        values[self.imagined] = self.adjustment.virtual * function(_VIRTUAL_LOSS, squares[self.imagined])
         return values
 
     def _priors(self, bundle: Bundle) -> list[Term]:

@@ -35,13 +35,14 @@ def refined(scene: Scene, solve: Solver, iterations: int, loss: RealLoss = "cauc
     start, priors = scene.bundle.replace(tracks=scene.tracks.select(enough)), _pose_priors(scene)
 
     def adjusted(bundle: Bundle, free: Array, width: float, tolerance: float) -> Bundle:
+        typical = noise(bundle)
         # Huber never lets go of a false track, so it gives way to Cauchy for the narrowest rounds.
         robust = (
-            Loss("huber", width * noise(bundle) / 3)
-            if loss == "huber" and width > 2
-            else Loss("cauchy", width * noise(bundle))
+            Loss("huber", width * typical / 3) if loss == "huber" and width > 2 else Loss("cauchy", width * typical)
         )
-        return solve(bundle, Adjustment(free, robust, iterations, tolerance, priors=priors))
+        # The better the real tracks fit, the less a local model's guess may bend them, and with them the lens.
+        virtual = min(2 * typical, 1) ** 2
+        return solve(bundle, Adjustment(free, robust, iterations, tolerance, priors=priors, virtual=virtual))
 
     bundle, tracks = _rounds(start, adjusted), start.tracks
     # Where virtual tracks hold a view and few real ones survive, those are mostly false, and have only bent it.

@@ -17,13 +17,13 @@ _JITTER = 0.7  # of the log depth: points at one depth would let a turn pass for
 _OFF_PLANE = np.sin(np.radians(5))
 _DENSE = 0.6
 _MOST_NEIGHBOURS = 25
-_TIE = 20  # the tracks of three views or more that tie two views firmly
+_TIE = 100  # the tracks of three views or more that tie two views firmly
 
 
 @dataclass(frozen=True)
 class Virtual(Tracker):
     """Sends pixels of a view through its depth into its neighbours, even outside their images or behind them: some
-    by the global poses, and the rest by the local model's. Put it after the real tracks. They are not exported."""
+    by the global poses, and the rest by each local model's. Put it after the real tracks. They are not exported."""
 
     needs = ("poses", "edges", "locals")
     gives = ("constraints",)
@@ -31,40 +31,45 @@ class Virtual(Tracker):
     views: Literal["weak", "all"] = "weak"
     """Which views get them: those that the real tracks hold weakly, or all."""
     count: Annotated[int, Ge(10)] = 100
-    """Tracks for each view."""
-    global_share: Annotated[float, Ge(0), Le(1)] = 0.8
-    """The share that follows the global poses."""
+    """Tracks for each view, if one local model holds it."""
+    global_share: Annotated[float, Ge(0), Le(1)] = 0.5
+    """The share that follows the global poses. The rest are drawn again for each local model."""
     error: Annotated[float, Gt(0)] = 2.0
     """Their expected error, in degrees."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
         component = scene.poses.component[scene.edges.pairs]
-        # A model whose depth is only that of a few matches knows nothing that the real tracks do not.
-        telling = [self.views == "all" or model.confidence.mean(dtype=float) > _DENSE for model in scene.locals]
+        placed = {
+            index: _in_world(model, similarity)
+            for index, model in enumerate(scene.locals)
+            if (self.views == "all" or _is_dense(model)) and (similarity := world_from_local(model, scene)) is not None
+        }
         edges = scene.edges.select(
-            np.array([*telling, False])[scene.edges.local]
-            & (component[:, 0] == component[:, 1])
-            & (component[:, 0] >= 0)
+            np.isin(scene.edges.local, list(placed)) & (component[:, 0] == component[:, 1]) & (component[:, 0] >= 0)
         )
+        edges = edges.select(np.argsort(-edges.weight, kind="stable"))
         chosen = _weakly_held(scene, edges.pairs) if self.views == "weak" else scene.poses.posed
-        found, anchored = [Tracks.empty()], round(self.global_share * self.count)
-        for view, ends in indices_by(edges.pairs.ravel()).items():
-            if not chosen[view]:
-                continue
-            ends = ends[np.argsort(-edges.weight[ends // 2], kind="stable")]
-            others, origin, rng = edges.pairs.ravel()[ends ^ 1], edges.local[ends // 2], np.random.default_rng(view)
-            views = np.array(list(dict.fromkeys([view, *others]))[: 1 + _MOST_NEIGHBOURS])
-            points = _points(scene, scene.locals[origin[0]], view, anchored, rng)
-            found.append(self._seen(scene, views, scene.poses.cam_from_world[views], points))
-            # Every model that the averaging heard is heard again, or the adjustment would know less than its start.
-            for index, own in indices_by(origin).items():
-                model, views = scene.locals[index], np.append(view, others[own][:_MOST_NEIGHBOURS])
-                if len(own) > 1 or len(model) == 2:  # a lone edge is among those of its other end
-                    poses = move_cameras(world_from_local(model, scene), model.cam_from_local[model.rows_of(views)])
-                    found.append(
-                        self._seen(scene, views, poses, _points(scene, model, view, self.count - anchored, rng))
-                    )
+        found, ends = [Tracks.empty()], edges.pairs.ravel()
+        for view, own in indices_by(ends).items():
+            if chosen[view]:
+                found += self._around(scene, placed, view, ends[own ^ 1], edges.local[own // 2])
         return scene.with_tracks("virtual", Tracks.concatenate(found))
+
+    def _around(
+        self, scene: Scene, models: dict[int, LocalModel], view: int, others: Array, origin: Array
+    ) -> list[Tracks]:
+        """A view's tracks, given the other end and the model of each of its edges, the best first."""
+        rng, anchored = np.random.default_rng(view), round(self.global_share * self.count)
+        views = np.array([view, *dict.fromkeys(others)][: 1 + _MOST_NEIGHBOURS])
+        points = _points(models[origin[0]], view, anchored, rng)
+        found = [self._seen(scene, views, scene.poses.cam_from_world[views], points)]
+        # Every model that the averaging heard is heard again, or the adjustment would know less than its start.
+        for index, own in indices_by(origin).items():
+            model, views = models[index], np.append(view, others[own][:_MOST_NEIGHBOURS])
+            if len(own) > 1 or len(model) == 2:  # a lone edge is among those of its other end
+                points = _points(model, view, self.count - anchored, rng)
+                found.append(self._seen(scene, views, model.cam_from_local[model.rows_of(views)], points))
+        return found
 
     def _seen(self, scene: Scene, views: Array, poses: Array, points: Array) -> Tracks:
         """The tracks of points in the first view's frame, as some views would see them from these poses."""
@@ -76,17 +81,26 @@ class Virtual(Tracker):
         return tracks.replace(xyz=xyz).observed(np.abs(seen[:, 2]) > _OFF_PLANE)
 
 
-def _points(scene: Scene, model: LocalModel, view: int, count: int, rng: np.random.Generator) -> Array:
-    """Random points in a view's frame, around the depth that a model gives it, in the world's units."""
-    camera, row = scene.views.camera[view], model.rows_of(view)
-    pixels = rng.random((count, 2)) * scene.cameras.size[camera]
-    depth, confidence = model.depth_at(row, pixels)
-    low, middle, high = np.percentile(
-        model.depth[row][model.confidence[row] >= np.median(model.confidence[row])], [25, 50, 75]
-    )
+def _is_dense(model: LocalModel) -> bool:
+    """Whether its depth, outside any mask, is more than that of a few matches, which the real tracks know already."""
+    return bool(model.confidence.sum(dtype=float) > _DENSE * np.count_nonzero(model.confidence))
+
+
+def _in_world(model: LocalModel, similarity: Array) -> LocalModel:
+    poses = move_cameras(similarity, model.cam_from_local)
+    return model.replace(cam_from_local=poses, depth=model.depth * np.float32(scale_of(similarity)), tracks=None)
+
+
+def _points(model: LocalModel, view: int, count: int, rng: np.random.Generator) -> Array:
+    """Random points in a view's frame, around the depth that a model gives it."""
+    row = model.rows_of(np.array(view))
+    pixels = rng.random((count, 2)) * model.cameras.size[row]
+    depth, confidence = model.depth[row, ::4, ::4], model.confidence[row, ::4, ::4]
+    low, middle, high = np.percentile(depth[confidence >= min(0.5, confidence.max())], [25, 50, 75])
+    depth = model.depth_at(row, pixels)[0]
     depth = np.where((low <= depth) & (depth <= high), depth, middle) * np.exp(rng.normal(0, _JITTER, count))
-    rays = scene.cameras.rays(camera, pixels)
-    return rays * (depth * scale_of(world_from_local(model, scene)) / rays[:, 2])[:, None]
+    rays = model.cameras.rays(row, pixels)
+    return rays * (depth / rays[:, 2])[:, None]
 
 
 def _weakly_held(scene: Scene, pairs: Array) -> Array:
