@@ -12,7 +12,7 @@ from recon.plugins.common.networks import store
 from recon.plugins.common.networks.catalogue import MODELS
 from recon.plugins.common.verification import check
 
-_MIN_COVER = 0.02  # of an image, near points
+_MIN_COVER = 0.05  # of an image, near points
 _MIN_TRAVEL = 0.03  # of the depth
 
 
@@ -46,6 +46,8 @@ class Auto(Backbone):
 
 
 def _firmly_held(model: LocalModel | None) -> int:
-    if model is None or np.ptp(centres_of(model.cam_from_local), axis=0).max() < _MIN_TRAVEL * typical_depth(model):
+    if model is None or len(model) < 3:  # two views leave the focal length open, and a wall's pose too
+        return 0
+    if np.ptp(centres_of(model.cam_from_local), axis=0).max() < _MIN_TRAVEL * typical_depth(model):
         return 0
     return int(((model.confidence > 0.8).mean((1, 2)) > _MIN_COVER).sum())

@@ -16,6 +16,7 @@ from recon.plugins.common.local_models import world_from_local
 _JITTER = 0.7  # of the log depth: points at one depth would let a turn pass for a step sideways
 _OFF_PLANE = np.sin(np.radians(5))
 _DENSE = 0.6
+_FOCAL_DOUBT = 0.1  # of the log focal length
 _MOST_NEIGHBOURS = 25
 _TIE = 100  # the tracks of three views or more that tie two views firmly
 
@@ -53,7 +54,8 @@ class Virtual(Tracker):
         for view, own in indices_by(ends).items():
             if chosen[view]:
                 found += self._around(scene, placed, view, ends[own ^ 1], edges.local[own // 2])
-        return scene.with_tracks("virtual", Tracks.concatenate(found))
+        tracks = Tracks.concatenate(found)
+        return _with_focal_priors(scene, tracks.view).with_tracks("virtual", tracks)
 
     def _around(
         self, scene: Scene, models: dict[int, LocalModel], view: int, others: Array, origin: Array
@@ -79,6 +81,15 @@ class Virtual(Tracker):
         tracks = Tracks.from_labels(point, views[row], seen[:, :2] / seen[:, 2:], weight)
         xyz = transform(invert(scene.poses.cam_from_world[views[0]]), points)
         return tracks.replace(xyz=xyz).observed(np.abs(seen[:, 2]) > _OFF_PLANE)
+
+
+def _with_focal_priors(scene: Scene, views: Array) -> Scene:
+    """The tracks say nothing of a lens, so what the models said of these views' focal lengths becomes their prior."""
+    cameras = scene.cameras
+    told = np.isin(np.arange(len(cameras)), scene.views.camera[views]) & (cameras.doubt > _FOCAL_DOUBT)
+    prior = cameras.prior.copy()
+    prior[told, :2] = cameras.focal[told, None]
+    return scene.replace(cameras=cameras.replace(prior=prior, doubt=np.where(told, _FOCAL_DOUBT, cameras.doubt)))
 
 
 def _is_dense(model: LocalModel) -> bool:

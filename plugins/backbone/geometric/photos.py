@@ -1,5 +1,6 @@
 """Choosing how to start on a group of unordered photos."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -17,6 +18,8 @@ from recon.plugins.common.pairs import MIN_INLIERS, Verified, gather_keypoints, 
 
 _SEEDS_COMPARED = 10
 _SEEDS_TRIED = 3
+_FEW = 6  # views: more than these outgrow a wrong focal length
+_WIDE = 0.8  # of the guessed focal length: 29 mm on film, between a phone's lens and a normal one
 _MIN_PARALLAX = 1.0  # degrees
 
 
@@ -54,15 +57,31 @@ def best_model(
     matrices = np.array([each.fundamental for each in found])
     weights, fitted = np.array([min(len(each) / 100, 1) for each in found]), matrices.any((1, 2))
     focals = focals_from_fundamentals(cameras, camera[pairs[fitted]], matrices[fitted], weights[fitted])
-    cameras = cameras.with_focal(focals)
-    best = None
-    for _, (pair, second_from_first) in zip(range(_SEEDS_TRIED), _seeds(pairs, found, cameras, camera), strict=False):
-        bundle = Mapper(keypoints, cameras, camera).grow(pair, second_from_first)
-        if bundle and (not best or (_posed(bundle), _explained(bundle)) > (_posed(best), _explained(best))):
-            best = bundle
-        if best and _posed(best) >= reachable:
+    best: Bundle | None = None
+    for start in _starts(cameras, focals):
+        for pair, second_from_first in itertools.islice(_seeds(pairs, found, start, camera), _SEEDS_TRIED):
+            bundle = Mapper(keypoints, start, camera).grow(pair, second_from_first)
+            best = max(filter(None, (best, bundle)), key=_merit, default=None)
+            if bundle and _posed(bundle) >= reachable:
+                break
+        if best and _posed(best) > _FEW:
             break
     return best
+
+
+def _starts(cameras: Cameras, focals: Array) -> Iterator[Cameras]:
+    """With the estimated focal lengths, then with a common one: a wall's matches can suggest twice the true length."""
+    yield cameras.with_focal(focals)
+    common = np.where((cameras.doubt > 0.2) & ~cameras.fisheye, _WIDE * cameras.prior[:, 0], focals)
+    if np.abs(np.log(common / focals)).max() > 0.1:
+        yield cameras.with_focal(common)
+
+
+def _merit(bundle: Bundle) -> tuple[int, float]:
+    """Its views, then its fit. Two views fit any focal length, so then the likelier one wins."""
+    cameras = bundle.cameras
+    surprise = np.log(cameras.focal / cameras.prior[:, 0]) / np.maximum(cameras.doubt, 0.2)
+    return _posed(bundle), _explained(bundle) - 5 * float(np.mean(surprise**2))
 
 
 def _seeds(pairs: Array, found: list[Verified], cameras: Cameras, camera: Array) -> Iterator[tuple[Array, Array]]:
