@@ -3,10 +3,12 @@
 import cv2
 import numpy as np
 
-from recon.geometry.arrays import Array, spread, unit
+from recon.geometry.arrays import Array, norm, spread, unit
 from recon.geometry.cameras import Cameras
-from recon.geometry.poses import exp_rotation, pose, transposed, vector_angle
+from recon.geometry.poses import centres_of, exp_rotation, pose, transposed, vector_angle
 from recon.geometry.triangulation import triangulate_pairs
+
+_EDGE_ON = 0.05
 
 
 def fit_fundamental(first: Array, second: Array, max_error: float, trials: int = 2000) -> tuple[Array, Array]:
@@ -26,28 +28,47 @@ def fit_relative_pose(first: Array, second: Array, max_error: float) -> tuple[Ar
 
     The parallax is NaN for a match that is behind a camera or misses by over `max_error` radians.
     """
-    best, best_angles = np.eye(3, 4), np.full(len(first), np.nan)
+    options = relative_poses(first, second, max_error)
+    if not options:
+        return np.eye(3, 4), np.full(len(first), np.nan)
+    best = max(options, key=lambda option: pose_support(option, first, second, max_error))
+    met = _distances(best, first, second, max_error) > 0
+    return best, np.where(met, vector_angle(first, second @ best[:, :3]), np.nan)
+
+
+def relative_poses(first: Array, second: Array, max_error: float) -> list[Array]:
+    """Every `second_from_first` that matched rays suggest, with a baseline of 1. Most put the points behind."""
     sample = spread(len(first), 300)
     left, right = _on_plane(first[sample]), _on_plane(second[sample])
     essential, inliers = cv2.findEssentialMat(left, right, np.eye(3), cv2.USAC_DEFAULT, 0.999, max_error, 500)
     if essential is None:
-        return best, best_angles
+        return []
     *rotations, direction = cv2.decomposeEssentialMat(essential[:3])
-    options = [(rotation, sign * direction[:, 0]) for rotation in rotations for sign in (1, -1)]
+    options = [pose(rotation, sign * direction[:, 0]) for rotation in rotations for sign in (1, -1)]
     # Two poses explain a plane, and sampling finds either. Only the points off the plane tell them apart.
     homography, flat = cv2.findHomography(left, right, _usac(2 * max_error, 30))
     if homography is not None and flat.sum() > inliers.sum() / 2:
         _, turns, shifts, _ = cv2.decomposeHomographyMat(homography, np.eye(3))
-        options += [(turn, unit(shift[:, 0])) for turn, shift in zip(turns, shifts, strict=True)]
-    most = 0.0
-    for rotation, translation in options:
-        rays = np.stack([first, second @ rotation], axis=1)
-        origins = np.broadcast_to([np.zeros(3), -translation @ rotation], rays.shape)
-        found, tight = (np.isfinite(triangulate_pairs(origins, rays, max_error / n)[:, 0]) for n in (1, 4))
-        if found.sum() + tight.sum() > most:
-            best, most = pose(rotation, translation), found.sum() + tight.sum()
-            best_angles = np.where(found, vector_angle(rays[:, 0], rays[:, 1]), np.nan)
-    return best, best_angles
+        options += [pose(turn, unit(shift[:, 0])) for turn, shift in zip(turns, shifts, strict=True)]
+    return options
+
+
+def pose_support(second_from_first: Array, first: Array, second: Array, max_error: float) -> float:
+    """About how many matched rays meet within `max_error` radians. Those that meet far more closely count twice.
+
+    A wall seen from the front fits a second pose too, from which it is a plane seen edge-on. So points that spread
+    widely in depth count a little less, which settles such a tie.
+    """
+    loose, tight = (_distances(second_from_first, first, second, max_error / n) for n in (1, 4))
+    met = loose[loose > 0]
+    return float((len(met) + (tight > 0).sum()) * (1 - _EDGE_ON * min(np.log(met).std(), 1))) if len(met) else 0.0
+
+
+def _distances(second_from_first: Array, first: Array, second: Array, max_error: float) -> Array:
+    """From the first camera to where each two rays meet; NaN if they do not."""
+    rays = np.stack([first, second @ second_from_first[:, :3]], axis=1)
+    origins = np.broadcast_to([np.zeros(3), centres_of(second_from_first)], rays.shape)
+    return norm(triangulate_pairs(origins, rays, max_error))
 
 
 def fit_absolute_pose(rays: Array, points: Array, max_error: float) -> tuple[Array, Array]:

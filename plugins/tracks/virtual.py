@@ -10,13 +10,14 @@ from annotated_types import Ge, Gt, Le
 from recon.core import Array, Context, LocalModel, Scene, Tracker, Tracks
 from recon.geometry.arrays import indices_by, unit
 from recon.geometry.graphs import components
-from recon.geometry.poses import invert, move_cameras, scale_of, transform
+from recon.geometry.poses import invert, move_cameras, rotation_angle, scale_of, transform, transposed
 from recon.plugins.common.local_models import world_from_local
 
 _JITTER = 0.7  # of the log depth: points at one depth would let a turn pass for a step sideways
 _OFF_PLANE = np.sin(np.radians(5))
 _DENSE = 0.6
 _FOCAL_DOUBT = 0.1  # of the log focal length
+_OVERRULED = 3.0  # in expected errors: a neighbour that the averaging turned further was wrong in that model
 _MOST_NEIGHBOURS = 25
 _TIE = 100  # the tracks of three views or more that tie two views firmly
 
@@ -68,9 +69,12 @@ class Virtual(Tracker):
         # Every model that the averaging heard is heard again, or the adjustment would know less than its start.
         for index, own in indices_by(origin).items():
             model, views = models[index], np.append(view, others[own][:_MOST_NEIGHBOURS])
+            poses = model.cam_from_local[model.rows_of(views)]
+            turns = transposed(scene.poses.cam_from_world[views, :, :3]) @ poses[:, :, :3]
+            upheld = rotation_angle(turns[0], turns) < _OVERRULED * self.error
             if len(own) > 1 or len(model) == 2:  # a lone edge is among those of its other end
                 points = _points(model, view, self.count - anchored, rng)
-                found.append(self._seen(scene, views, model.cam_from_local[model.rows_of(views)], points))
+                found.append(self._seen(scene, views[upheld], poses[upheld], points))
         return found
 
     def _seen(self, scene: Scene, views: Array, poses: Array, points: Array) -> Tracks:

@@ -12,8 +12,8 @@ from recon.core import Array, Cameras, Tracks
 from recon.geometry.adjustment import FOCAL, K1, Adjustment, adjust, free_intrinsics
 from recon.geometry.arrays import norm, offsets_of, rank_within, spread
 from recon.geometry.bundle import Bundle
-from recon.geometry.estimation import fit_absolute_pose, fit_relative_pose
-from recon.geometry.poses import centres_of, compose, rotate, transform, transposed, vector_angle
+from recon.geometry.estimation import fit_absolute_pose, pose_support, relative_poses
+from recon.geometry.poses import centres_of, compose, invert, pose, rotate, transform, transposed, vector_angle
 from recon.geometry.solver import Loss
 from recon.geometry.triangulation import triangulate_pairs
 
@@ -132,33 +132,28 @@ class Mapper:
     def _checked_by_pair(
         self, view: int, found: Array, pixels: Array, weight: Array, xyz: Array
     ) -> tuple[Array, Array]:
-        """Points in a thin strip fit wrong poses too. So try the pose that all the matches with the best posed partner
-        give, at the distance that the points give. Returns the better pose, and the points that fit it."""
+        """Points in a thin strip fit wrong poses too. So try the poses that all the matches with the best posed partner
+        give, at the distance that the points give. Returns the best pose, and the points that fit it."""
         keypoints, links = self.keypoints, self.keypoints.links_of(view)[::-1]
         partner = int(np.bincount(keypoints.view[links[0]], self.posed[keypoints.view[links[0]]]).argmax())
         links = links[:, keypoints.view[links[0]] == partner].T
         links, camera = links[spread(len(links), 300)], self.camera[[partner, view]]
         rays = self.cameras.rays(camera, keypoints.pixels[links])
         tolerance = 4 / float(np.mean(keypoints.weight[links] * self.cameras.focal[camera]))
-        step = fit_relative_pose(rays[:, 0], rays[:, 1], tolerance)[0]
-        seen, turned = self.cameras.rays(camera[1], pixels), rotate(step[:, :3], transform(self.poses[partner], xyz))
-        across = np.cross(seen, step[:, 3])
-        step[:, 3] *= np.median(-(np.cross(seen, turned) * across).sum(1) / ((across**2).sum(1) + 1e-30))
+        seen, local = self.cameras.rays(camera[1], pixels), transform(self.poses[partner], xyz)
 
-        def fits(pose: Array) -> Array:
-            return norm(self.cameras.project(camera[1], transform(pose, xyz)) - pixels) * weight < _MAX_POSE_ERROR
+        def at_distance(step: Array) -> Array:
+            across = np.cross(seen, step[:, 3])
+            along = -(np.cross(seen, rotate(step[:, :3], local)) * across).sum(1) / ((across**2).sum(1) + 1e-30)
+            return pose(step[:, :3], step[:, 3] * np.median(along))
 
-        def support(pose: Array) -> int:
-            pair = np.stack([self.poses[partner], pose])
-            origins, directions = (
-                np.broadcast_to(centres_of(pair), rays.shape),
-                rotate(transposed(pair[:, :, :3]), rays),
-            )
-            met = (np.isfinite(triangulate_pairs(origins, directions, tolerance / n)[:, 0]).sum() for n in (1, 4))
-            return int(sum(met) + fits(pose).sum())
+        def fits(step: Array) -> Array:
+            return norm(self.cameras.project(camera[1], transform(step, local)) - pixels) * weight < _MAX_POSE_ERROR
 
-        best = max(found, compose(step, self.poses[partner]), key=support)
-        return best, fits(best)
+        first, second = rays.swapaxes(0, 1)
+        steps = compose(found, invert(self.poses[partner])), *map(at_distance, relative_poses(first, second, tolerance))
+        best = max(steps, key=lambda step: pose_support(step, first, second, tolerance) + fits(step).sum())
+        return compose(best, self.poses[partner]), fits(best)
 
     def _triangulate(self, links: Array, max_error: float) -> None:
         """Make points of the links that have none, and let all the links join the points that they fit."""
