@@ -1,7 +1,7 @@
 """What a stage can ask of the run that it is part of."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -39,6 +39,21 @@ class Context(ABC):
         """`task(context, *arguments)`, computed once. `uses` is the last kind of tool that it calls, if any."""
 
     @abstractmethod
+    def stream(
+        self,
+        label: str,
+        task: Callable[..., Result],
+        arguments: Iterable[tuple[Any, ...]],
+        count: int,
+        runs: Stage | None = None,
+        ahead: int = 32,
+    ) -> Iterator[Result]:
+        """As `map` for `count` tasks, with only `ahead` of their arguments and results in memory at a time."""
+
+    @abstractmethod
+    def scratch(self, *key: Any) -> Path:
+        """A folder in the cache for files that belong to `key`."""
+
     def map(
         self, label: str, task: Callable[..., Result], arguments: Iterable[tuple[Any, ...]], runs: Stage | None = None
     ) -> list[Result]:
@@ -46,10 +61,8 @@ class Context(ABC):
 
         If the stage that the tasks run is given and uses a network, they go to the workers that have a GPU.
         """
-
-    @abstractmethod
-    def scratch(self, *key: Any) -> Path:
-        """A folder in the cache for files that belong to `key`."""
+        arguments = list(arguments)
+        return list(self.stream(label, task, arguments, len(arguments), runs, 256))
 
     def features(self, view: View, effort: int = 0) -> Features:
         """A view's keypoints."""

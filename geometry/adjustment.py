@@ -95,7 +95,7 @@ class Problem:
         self.columns = np.hstack([self.pose_columns, self.camera_columns[bundle.camera]])[:, : self.width]
 
         tracks = bundle.tracks
-        self.imagined = np.flatnonzero(tracks.imagined[tracks.point])
+        self.imagined = np.flatnonzero(~tracks.in_pixels)
         self.structure = tracks.offsets, tracks.point, tracks.view, np.argsort(tracks.view, kind="stable")
         if not adjustment.points:  # then no two views are coupled, as if each observation had its own point
             self.structure = np.arange(len(tracks.view) + 1), np.arange(len(tracks.view)), *self.structure[2:]

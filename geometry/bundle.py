@@ -60,13 +60,11 @@ class Bundle(Record):
         origins = centres_of(self.cam_from_world)[tracks.view]
         xyz, kept = triangulate(tracks.offsets, origins, rays, max_error / self.cameras.focal[camera])
         xyz[tracks.imagined] = tracks.xyz[tracks.imagined]
-        return self.replace(tracks=tracks.replace(xyz=xyz).observed(kept | tracks.imagined[tracks.point]))
+        return self.replace(tracks=tracks.replace(xyz=xyz).observed(kept | ~tracks.in_pixels))
 
     def filtered(self, max_error: Array | float, min_parallax: float = 0.0) -> Self:
         """Less the real observations off by over `max_error` pixels, and the tracks of too little parallax."""
-        bundle = self.replace(
-            tracks=self.tracks.observed((self.errors <= max_error) | self.tracks.imagined[self.tracks.point])
-        )
+        bundle = self.replace(tracks=self.tracks.observed((self.errors <= max_error) | ~self.tracks.in_pixels))
         return bundle.replace(tracks=bundle.tracks.select((bundle.parallax >= min_parallax) | bundle.tracks.imagined))
 
     def split_cameras(self, which: Array) -> Self:

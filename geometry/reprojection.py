@@ -15,6 +15,14 @@ _BEHIND = 1e4
 
 
 @kernel
+def _in_camera(poses: Array, k: int, xyz: Array, p: int) -> tuple[float, float, float]:
+    x = poses[k, 0, 0] * xyz[p, 0] + poses[k, 0, 1] * xyz[p, 1] + poses[k, 0, 2] * xyz[p, 2] + poses[k, 0, 3]
+    y = poses[k, 1, 0] * xyz[p, 0] + poses[k, 1, 1] * xyz[p, 1] + poses[k, 1, 2] * xyz[p, 2] + poses[k, 1, 3]
+    z = poses[k, 2, 0] * xyz[p, 0] + poses[k, 2, 1] * xyz[p, 1] + poses[k, 2, 2] * xyz[p, 2] + poses[k, 2, 3]
+    return x, y, z
+
+
+@kernel
 def residuals(
     poses: Array,
     params: Array,
@@ -29,9 +37,7 @@ def residuals(
     """Projection minus observation."""
     for i in range(len(view)):
         k, p = view[i], point[i]
-        x = poses[k, 0, 0] * xyz[p, 0] + poses[k, 0, 1] * xyz[p, 1] + poses[k, 0, 2] * xyz[p, 2] + poses[k, 0, 3]
-        y = poses[k, 1, 0] * xyz[p, 0] + poses[k, 1, 1] * xyz[p, 1] + poses[k, 1, 2] * xyz[p, 2] + poses[k, 1, 3]
-        z = poses[k, 2, 0] * xyz[p, 0] + poses[k, 2, 1] * xyz[p, 1] + poses[k, 2, 2] * xyz[p, 2] + poses[k, 2, 3]
+        x, y, z = _in_camera(poses, k, xyz, p)
         if imagined[p] and abs(z) > 1e-9:
             out[i, 0], out[i, 1] = x / z - pixels[i, 0], y / z - pixels[i, 1]
         elif z > 1e-9:
@@ -57,9 +63,7 @@ def jacobians(
     """Each residual's weighted derivative by its view's unknowns. That by its point is minus that by the centre."""
     for i in range(len(view)):
         k, p = view[i], point[i]
-        x = poses[k, 0, 0] * xyz[p, 0] + poses[k, 0, 1] * xyz[p, 1] + poses[k, 0, 2] * xyz[p, 2] + poses[k, 0, 3]
-        y = poses[k, 1, 0] * xyz[p, 0] + poses[k, 1, 1] * xyz[p, 1] + poses[k, 1, 2] * xyz[p, 2] + poses[k, 1, 3]
-        z = poses[k, 2, 0] * xyz[p, 0] + poses[k, 2, 1] * xyz[p, 1] + poses[k, 2, 2] * xyz[p, 2] + poses[k, 2, 3]
+        x, y, z = _in_camera(poses, k, xyz, p)
         w, inverse = (weight[i], 1 / z) if z > 1e-9 or (imagined[p] and z < -1e-9) else (0.0, 0.0)
         x, y = x * inverse, y * inverse
         u, v, ux, uy, vy = distort(x, y, fisheye[k], params[k, 4], params[k, 5], params[k, 6], params[k, 7])

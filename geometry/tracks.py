@@ -87,6 +87,11 @@ class Tracks(Record):
         z = 1, even outside the image or for a point behind the camera."""
         return self.name == VIRTUAL[0]
 
+    @cached_property
+    def in_pixels(self) -> Array:
+        """Which observations are pixels of an image: those of the tracks that are not `imagined`."""
+        return ~self.imagined[self.point]
+
     def total(self, values: Array) -> Array:
         """For each track, the sum of a value given for each observation."""
         return np.bincount(self.point, values, len(self))

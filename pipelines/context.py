@@ -3,8 +3,9 @@
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -16,8 +17,6 @@ from recon.pipelines.catalogue import installed
 from recon.pipelines.packing import digest
 from recon.pipelines.progress import Progress
 from recon.pipelines.threads import limit_library_threads
-
-_IN_FLIGHT = 256
 
 
 @dataclass(frozen=True)
@@ -67,37 +66,36 @@ class RunContext(Context):
         key = digest([code_version(task), self.tool_keys[uses], arguments])
         return self.cache.get(key, lambda: task(self, *arguments))
 
-    def map(
-        self, label: str, task: Callable[..., Result], arguments: Iterable[tuple[Any, ...]], runs: Stage | None = None
-    ) -> list[Result]:
-        if self.executor is None:
-            return [task(self, *each) for each in arguments]
-        executor = (
-            getattr(self.executor, "with_gpu", self.executor) if runs and runs.uses_network(self) else self.executor
-        )
-        arguments, results = list(arguments), []
-        for result in self._spread(executor, task, arguments):
-            results.append(result)
-            self.progress.advance(label, len(results), len(arguments))
-        return results
+    def stream(
+        self,
+        label: str,
+        task: Callable[..., Result],
+        arguments: Iterable[tuple[Any, ...]],
+        count: int,
+        runs: Stage | None = None,
+        ahead: int = 32,
+    ) -> Iterator[Result]:
+        if (executor := self.executor) is None:
+            yield from (task(self, *each) for each in arguments)
+            return
+        if runs and runs.uses_network(self):
+            executor = getattr(executor, "with_gpu", executor)
+        futures = (executor.submit(run_task, self.setup, task, each) for each in arguments)
+        pending = deque(islice(futures, ahead))
+        try:
+            for done in range(count):
+                result = pending.popleft().result()
+                pending.extend(islice(futures, 1))
+                self.progress.advance(label, done + 1, count)
+                yield result
+        finally:
+            for future in pending:
+                future.cancel()
 
     def scratch(self, *key: Any) -> Path:
         folder = self.cache.folder / digest(key)
         folder.mkdir(parents=True, exist_ok=True)
         return folder
-
-    def _spread(self, executor: Executor, task: Callable[..., Result], arguments: list[Any]) -> Iterator[Result]:
-        pending: deque[Future[Result]] = deque()
-        try:
-            for each in arguments:
-                pending.append(executor.submit(run_task, self.setup, task, each))
-                if len(pending) == _IN_FLIGHT:
-                    yield pending.popleft().result()
-            while pending:
-                yield pending.popleft().result()
-        finally:
-            for future in pending:
-                future.cancel()
 
 
 _worker_contexts: dict[str, RunContext] = {}

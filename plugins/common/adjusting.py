@@ -46,9 +46,9 @@ def refined(scene: Scene, solve: Solver, iterations: int, loss: RealLoss = "cauc
 
     bundle, tracks = _rounds(start, adjusted), start.tracks
     # Where virtual tracks hold a view and few real ones survive, those are mostly false, and have only bent it.
-    stray = np.isin(np.arange(len(start.camera)), tracks.view[tracks.imagined[tracks.point]])
-    stray &= np.bincount(bundle.tracks.view, ~bundle.tracks.imagined[bundle.tracks.point], len(stray)) < _HANDFUL
-    if not (kept := tracks.imagined[tracks.point] | ~stray[tracks.view]).all():
+    stray = np.isin(np.arange(len(start.camera)), tracks.view[~tracks.in_pixels])
+    stray &= np.bincount(bundle.tracks.view, bundle.tracks.in_pixels, len(stray)) < _HANDFUL
+    if not (kept := ~tracks.in_pixels | ~stray[tracks.view]).all():
         bundle = _rounds(start.replace(tracks=tracks.observed(kept)), adjusted)
     if _is_worse(bundle, start):
         return scene.noting(UNDONE.format("Bundle adjustment"))
@@ -84,7 +84,7 @@ def _rounds(bundle: Bundle, adjusted: Callable[[Bundle, Array, float, float], Bu
 def noise(bundle: Bundle) -> float:
     """The typical weighted error. Tracks of two views fit too easily to count, unless they are nearly all."""
     tracks = bundle.tracks
-    errors, seen = bundle.errors * tracks.weight, ~tracks.imagined[tracks.point]
+    errors, seen = bundle.errors * tracks.weight, tracks.in_pixels
     long = seen & (tracks.lengths[tracks.point] > 2)
     return max(float(np.median(errors[long if long.sum() > 50 else seen])), 0.05) if seen.any() else 1.0
 
@@ -116,9 +116,7 @@ def _is_worse(after: Bundle, before: Bundle) -> bool:
     """Whether the points fit worse, or most views now defy the local models that their virtual tracks stand for."""
     if noise(after) > 1.5 * max(noise(before), 1):
         return True
-    now, then = (
-        np.sum((b.errors * b.tracks.weight > _DEFIED) & b.tracks.imagined[b.tracks.point]) for b in (after, before)
-    )
+    now, then = (np.sum((b.errors * b.tracks.weight > _DEFIED) & ~b.tracks.in_pixels) for b in (after, before))
     return int(now) - int(then) > 0.5 * before.tracks.lengths[before.tracks.imagined].sum()
 
 

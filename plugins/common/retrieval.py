@@ -53,9 +53,10 @@ def rescored(scene: Scene, context: Context, pairs: Array, neighbours: int) -> S
 
 def vlad_descriptors(views: Views, context: Context) -> Array:
     """A unit VLAD vector for each view (Arandjelovic and Zisserman, 2013), on words learnt from the views."""
-    sample = [(views[view],) for view in spread(len(views), 64)]
-    words = _learn_words(np.concatenate(context.map("features", _prepare, sample)))
-    vectors = np.stack(context.map("describing", _vlad, ((views[view], words) for view in range(len(views)))))
+    sample, extractor = [(views[view],) for view in spread(len(views), 64)], context.tool("features")
+    words = _learn_words(np.concatenate(context.map("features", _prepare, sample, extractor)))
+    tasks = ((views[view], words) for view in range(len(views)))
+    vectors = np.stack(context.map("describing", _vlad, tasks, extractor))
     return unit(vectors - vectors.mean(0))
 
 

@@ -11,7 +11,10 @@ class Auto(DepthEstimator):
 
     delegates = ("stereo", "backbone")
 
+    def uses_network(self, context: Context) -> bool:
+        return bool(context.tool("backbone").learned)
+
     def estimate(self, views: tuple[View, ...], model: LocalModel, context: Context) -> DepthMap:
-        chosen = context.stage("depth", "backbone" if context.tool("backbone").learned else "stereo")
+        chosen = context.stage("depth", "backbone" if self.uses_network(context) else "stereo")
         assert isinstance(chosen, DepthEstimator)
         return chosen.estimate(views, model, context)

@@ -13,6 +13,9 @@ from recon.plugins.common.covisibility import scaled_to
 class FromBackbone(DepthEstimator):
     """Has the backbone reconstruct the view with its neighbours, and scales that depth to the model."""
 
+    def uses_network(self, context: Context) -> bool:
+        return bool(context.tool("backbone").uses_network(context))
+
     def estimate(self, views: tuple[View, ...], model: LocalModel, context: Context) -> DepthMap:
         columns = {name: [getattr(view, name) for view in views] for name in views[0].fields()}
         table, pairs = (

@@ -16,7 +16,6 @@ from recon.plugins.common.keyframes import keyframes
 from recon.plugins.common.local_models import world_model
 from recon.plugins.common.ply import ply_header, ply_vertices
 
-_BATCH = 32  # views whose points are in memory at a time
 _COMPARED = 6
 _MIN_CONFIDENCE = 0.3
 
@@ -36,17 +35,16 @@ class Dense(Exporter):
         for index, views in enumerate(scene.poses.models):
             views = views[chosen[views]]
             questions, pairs = depth_questions(scene, [views]), covisible(world, [views]).best(_COMPARED)
-            context.map("depth", _prepare, ((question,) for question in questions.values()))
+            context.map("depth", _prepare, ((question,) for question in questions.values()), context.tool("depth"))
             tasks = [
                 (self, [questions[v] for v in (view, *pairs[own, 1])]) for view, own in indices_by(pairs[:, 0]).items()
             ]
             with (folder / f"dense/{index}.ply").open("wb") as file:
                 count = 0
                 file.write(ply_header(count))
-                for start in range(0, len(tasks), _BATCH):
-                    for vertices in context.map("fusing", _fuse, tasks[start : start + _BATCH]):
-                        file.write(vertices.tobytes())
-                        count += len(vertices)
+                for vertices in context.stream("fusing", _fuse, tasks, len(tasks)):
+                    file.write(vertices.tobytes())
+                    count += len(vertices)
                 file.seek(0)
                 file.write(ply_header(count))
 

@@ -32,7 +32,7 @@ class ThroughDatabase(Mapper):
         scene = explored(scene, context, self.neighbours)
         linked = scene.candidates.select(scene.candidates.inliers > 0)
         tasks = (pair_arguments(scene, *each) for each in zip(linked.pairs, linked.effort, strict=True))
-        found = context.map("matching", verified, tasks)
+        found = context.map("matching", verified, tasks, context.tool("matcher"))
         matches, view, pixels, _ = gather_keypoints(linked.pairs, found)
         by_pair = np.split(matches - np.searchsorted(view, view[matches]), offsets_of(list(map(len, found)))[1:-1])
         with tempfile.TemporaryDirectory() as work:

@@ -14,7 +14,6 @@ from recon.geometry.poses import centres_of, rotate, transform
 from recon.plugins.common.images import read_grey, read_mask, size_with_area
 
 _FLOOR = 0.15  # pixels: no alignment is trusted beyond this
-_BATCH = 100  # views whose patches are in memory at a time
 _MAX_SHIFT = 6.0  # in expected keypoint errors
 
 
@@ -43,16 +42,13 @@ class Patches(Refiner):
 
         sources, targets = tasks(reference), tasks(np.setdiff1d(np.arange(len(zoom)), reference))
         patches = np.empty((len(tracks), PATCH_SIZE), np.float16)
-        for start in range(0, len(sources), _BATCH):
-            batch = sources[start : start + _BATCH]
-            cut = context.map("cutting patches", _cut, ((*each, warps[rows]) for *each, rows in batch))
-            patches[tracks.point[np.concatenate([rows for *_, rows in batch])]] = np.concatenate(cut)
-        found = []
-        for start in range(0, len(targets), _BATCH):
-            aligning = (
-                (*each, patches[tracks.point[rows]], warps[rows]) for *each, rows in targets[start : start + _BATCH]
-            )
-            found += context.map("aligning", _align, aligning)
+        cutting = ((*each, warps[rows]) for *each, rows in sources)
+        for (*_, rows), cut in zip(
+            sources, context.stream("cutting patches", _cut, cutting, len(sources)), strict=True
+        ):
+            patches[tracks.point[rows]] = cut
+        aligning = ((*each, patches[tracks.point[rows]], warps[rows]) for *each, rows in targets)
+        found = context.stream("aligning", _align, aligning, len(targets))
         moved, correlation, error = map(np.concatenate, zip(*found, strict=True))
 
         rows, pixels, weight = (

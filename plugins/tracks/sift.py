@@ -20,5 +20,5 @@ class Sift(Tracker):
         inliers, effort = match_history(scene, edges.pairs)
         chosen = (inliers > 0) | (best_ranks(edges.pairs, edges.weight) < self.neighbours).any(1)
         tasks = (pair_arguments(scene, *each) for each in zip(edges.pairs[chosen], effort[chosen], strict=True))
-        found = context.map("matching", verified, tasks)
+        found = context.map("matching", verified, tasks, context.tool("matcher"))
         return scene.with_tracks("sift", build_tracks(scene, edges.pairs[chosen], found))

@@ -69,6 +69,9 @@ def test_networks_run_where_the_gpu_is(cluster, tmp_path):
     with connected(address, [tmp_path]) as executor:
         context = RunContext(Setup(tmp_path, tmp_path, tools), executor)
         assert set(context.map("network", lambda _: os.getpid(), [()] * 20, Simulated())) == {workers[1].pid}
+        assert workers[0].pid in context.map("stereo", lambda _: os.getpid(), [()] * 50, tools["depth"])
+        learned = RunContext(Setup(tmp_path, tmp_path, tools | {"backbone": Simulated()}), executor)
+        assert set(learned.map("depth", lambda _: os.getpid(), [()] * 20, tools["depth"])) == {workers[1].pid}
         assert workers[0].pid in context.map("other", lambda _: os.getpid(), [()] * 50, tools["features"])
 
 

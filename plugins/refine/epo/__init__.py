@@ -88,7 +88,8 @@ class Epo(Refiner):
     def _view_graph(self, scene: Scene, context: Context, views: Array, questions: list[DepthQuestion]) -> list[Array]:
         """Each view's targets: those from which most of its pixels return, when sent through both depth maps."""
         depth, confidence = map(
-            np.stack, zip(*context.map("depth", _coarse, ((each,) for each in questions)), strict=True)
+            np.stack,
+            zip(*context.map("depth", _coarse, ((each,) for each in questions), context.tool("depth")), strict=True),
         )
         world = world_model(scene).select(views).replace(depth=depth, confidence=confidence)
         near = covisible(world, [np.searchsorted(views, rows) for rows in scene.poses.models])
