@@ -19,6 +19,7 @@ _DENSE = 0.6
 _FOCAL_DOUBT = 0.1  # of the log focal length
 _OVERRULED = 3.0  # in expected errors: a neighbour that the averaging turned further was wrong in that model
 _MOST_NEIGHBOURS = 25
+_INDEPENDENT = 4  # neighbours: more tell no more, as one model made all their errors
 _TIE = 100  # the tracks of three views or more that tie two views firmly
 
 
@@ -82,6 +83,7 @@ class Virtual(Tracker):
         seen = unit(transform(poses, transform(invert(poses[0]), points)[:, None]).reshape(-1, 3))
         point, row = np.indices((len(points), len(views))).reshape(2, -1)
         weight = seen[:, 2] ** 2 / np.radians(self.error)  # far off the axis a small angle is a long way
+        weight /= np.sqrt(max((len(views) - 1) / _INDEPENDENT, 1))
         tracks = Tracks.from_labels(point, views[row], seen[:, :2] / seen[:, 2:], weight)
         xyz = transform(invert(scene.poses.cam_from_world[views[0]]), points)
         return tracks.replace(xyz=xyz).observed(np.abs(seen[:, 2]) > _OFF_PLANE)

@@ -9,11 +9,13 @@ from support import random_poses, rotation_errors, shaken, synthetic_bundle
 from recon.core import Cameras
 from recon.geometry import solver
 from recon.geometry.adjustment import FOCAL, Adjustment, adjust, free_intrinsics
+from recon.geometry.arrays import unit
 from recon.geometry.averaging import Motions, ScaleRatios, average_motions
+from recon.geometry.estimation import fit_relative_pose
 from recon.geometry.graphs import best_path_products, components, least_on_path, spanning_tree
 from recon.geometry.linear import conjugate_gradients
 from recon.geometry.metrics import trajectory_error
-from recon.geometry.poses import compose, invert
+from recon.geometry.poses import compose, exp_rotation, invert, pose_at, rotation_angle, transform
 from recon.geometry.tracks import join_matches
 from recon.plugins.common.descriptors import mutual_nearest, quantized
 from recon.plugins.refine.ceres import adjust_with_ceres
@@ -29,6 +31,16 @@ def test_triangulation_finds_the_points_and_drops_a_wrong_ray(seed):
     found = truth.replace(tracks=truth.tracks.replace(pixels=pixels)).triangulated(2.0).tracks
     assert np.allclose(found.xyz, truth.tracks.xyz)
     assert len(found.view) == len(pixels) - 1
+
+
+@given(seeds)
+def test_a_step_along_a_wall_is_not_taken_for_its_twin(seed):
+    rng = np.random.default_rng(seed)
+    wall = np.column_stack([rng.uniform([0.6, -1], [1.6, 1], (200, 2)), np.full(200, 3)])
+    truth = pose_at(exp_rotation(rng.normal(size=3) * 0.05), np.array([1.5, 0, 0]) + rng.normal(size=3) * 0.1)
+    first, second = (unit(unit(each) + rng.normal(size=(200, 3)) * 2e-4) for each in (wall, transform(truth, wall)))
+    found, parallax = fit_relative_pose(first, second, 3e-3)
+    assert rotation_angle(found[:, :3], truth[:, :3]) < 3 and np.isfinite(parallax).mean() > 0.9
 
 
 @given(seeds, st.sampled_from(["squared", "huber", "cauchy"]))

@@ -9,6 +9,7 @@ from support import report, rotation_errors, score, true_poses
 from recon import pipelines
 from recon.geometry.geodesy import to_east_north_up
 from recon.geometry.poses import centres_of
+from recon.pipelines.testing.simulated import Simulated
 
 
 @pytest.mark.parametrize(
@@ -60,9 +61,21 @@ def test_from_vggts_output(scenes, tmp_path, name, least):
 
 
 @pytest.mark.parametrize("name", ["gluemap", "gluemap-fast"])
-def test_a_simulated_network_indoors(scenes, tmp_path, name):
-    scene = pipelines.run(name, scenes / "hololens", tmp_path, use={"backbone": "simulated"})
-    assert len(scene.poses.models[0]) >= 60
+@pytest.mark.parametrize("backbone", ["simulated", "auto"])
+def test_a_simulated_network_indoors(scenes, tmp_path, name, backbone):
+    folder, options = scenes / "hololens", {"backbone.auto.network": "simulated"} if backbone == "auto" else {}
+    before, after = (
+        pipelines.run(name, folder, tmp_path, use={"backbone": backbone} | more, options=options)
+        for more in ({"refine": ""}, {})
+    )
+    assert len(after.poses.models[0]) >= 60 and score(after, folder, 20) >= score(before, folder, 20)
+
+
+@pytest.mark.parametrize("name", ["gluemap", "gluemap-fast"])
+def test_auto_calls_no_network_on_fountain(scenes, tmp_path, monkeypatch, name):
+    monkeypatch.setattr(Simulated, "reconstruct", lambda *_: pytest.fail("the network was called"))
+    scene = pipelines.run(name, scenes / "fountain", tmp_path, options={"backbone.auto.network": "simulated"})
+    assert not scene.poses.component.any()
 
 
 def test_a_drive(scenes, tmp_path):

@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from support import random_poses, render, report, run_steps, score
+from support import random_poses, render, report, rotation_errors, run_steps, score, true_poses
 
 from recon import pipelines
 from recon.core import InputError, NothingReconstructed
+from recon.geometry.metrics import pair_errors
 from recon.geometry.poses import transform
 from recon.pipelines.catalogue import installed
 from recon.pipelines.testing.simulated import Simulated
@@ -17,7 +18,12 @@ SIMULATED = {"backbone": "simulated"}
 
 @pytest.fixture(scope="module")
 def sparse(tmp_path_factory):
-    return render(tmp_path_factory.mktemp("sparse"), views=16, width=320, overlap=0.6, blank=0.8, seed=1)
+    """Walks along blank walls. Their straight edges give a few false matches, and their texture is nearly flat."""
+    options = [(20, 640, 0.6, 1), (20, 640, 0.6, 2), (16, 320, 0.6, 1), (20, 480, 0.5, 6), (40, 320, 0.6, 14)]
+    return [
+        render(tmp_path_factory.mktemp("sparse"), views=views, width=width, overlap=overlap, blank=0.8, seed=seed)
+        for views, width, overlap, seed in options
+    ]
 
 
 @pytest.fixture(scope="module")
@@ -32,13 +38,49 @@ def test_gluemap_without_weights(room, tmp_path):
     assert report(tmp_path)["points"] == (~scene.tracks.virtual).sum() < len(scene.tracks)
 
 
+def test_glomap_places_under_half(sparse):
+    assert all((pipelines.run("glomap", folder).poses.component == 0).mean() < 0.5 for folder in sparse)
+
+
 @pytest.mark.parametrize("name", ["gluemap", "gluemap-fast"])
-def test_a_network_places_what_glomap_cannot(name, sparse, tmp_path):
-    assert (pipelines.run("glomap", sparse, tmp_path).poses.component == 0).mean() < 0.5
-    before = pipelines.run(name, sparse, tmp_path, use=SIMULATED | {"refine": ""})
-    after = pipelines.run(name, sparse, tmp_path, use=SIMULATED)
-    assert not after.poses.component.any()
-    assert score(after, sparse, 20) + 1 >= score(before, sparse, 20) > 75
+@pytest.mark.parametrize("backbone", ["simulated", "auto"])
+def test_a_network_places_every_view(name, backbone, sparse):
+    use, gains = {"backbone": backbone, "export": ""}, []
+    options = {"backbone.auto.network": "simulated"} if backbone == "auto" else {}
+    for folder in sparse:
+        before = pipelines.run(name, folder, use=use | {"refine": ""}, options=options)
+        after = pipelines.run(name, folder, use=use, options=options)
+        assert not after.poses.component.any()
+        assert rotation_errors(after.poses.cam_from_world, true_poses(after.views, folder)).max() < 5
+        gains.append(score(after, folder, 20) - score(before, folder, 20))
+    # Where nothing matches, adjustment only weighs the same guesses anew, so one scene may lose a little by chance.
+    assert np.mean(gains) > 0 and min(gains) > -1
+
+
+def test_a_networks_focal_length_stands_where_no_point_tells_another(tmp_path):
+    blank = render(tmp_path, views=8, width=480, overlap=0.7, blank=1)
+    scene = pipelines.run("gluemap-fast", blank, use=SIMULATED)
+    assert not scene.poses.component.any()
+    assert scene.cameras.focal == pytest.approx(0.9 * 480, rel=0.04)
+
+
+@dataclass(frozen=True)
+class Masked(Simulated):
+    def reconstruct(self, group, context):
+        model = super().reconstruct(group, context)
+        return model.replace(confidence=model.confidence * (np.arange(model.depth.shape[1]) > 30)[:, None])
+
+
+def test_depth_that_is_half_masked_still_holds_blank_views(sparse, tmp_path, monkeypatch):
+    monkeypatch.setitem(installed().stages["backbone"], "masked", Masked)
+    assert not pipelines.run("gluemap-fast", sparse[2], tmp_path, use={"backbone": "masked"}).poses.component.any()
+
+
+def test_small_stars_before_a_wall_are_right(tmp_path):
+    wall = render(tmp_path, views=20, width=320, overlap=0.7, seed=23)
+    scene = run_steps("source.folder retrieve.auto cluster.stars merge.averaging", wall, tmp_path / "out")
+    truth = true_poses(scene.views, wall)
+    assert max(pair_errors(model.cam_from_local, truth[model.view]).max() for model in scene.locals) < 10
 
 
 def test_virtual_points_may_be_outside_or_behind(tmp_path):
