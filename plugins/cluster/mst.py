@@ -11,7 +11,7 @@ from recon.geometry.graphs import diameter, least_on_path, spanning_tree
 from recon.plugins.cluster.partition import overlapping_groups
 from recon.plugins.cluster.repair import repaired
 from recon.plugins.common.grouping import Neighbours, covering_stars
-from recon.plugins.common.verification import TIGHT, Checked, infer, judged, with_models
+from recon.plugins.common.verification import TIGHT, Checked, infer, judged, odds, with_models
 from recon.plugins.common.viewgraph import explored, strength
 
 _NEAR = 3  # edges of the tree
@@ -64,7 +64,7 @@ class Mst(Clusterer):
         # Where nearly every image matches the next by name, the names tell the order of capture.
         following = np.diff(pairs)[:, 0] == 1
         ordered = (following & matched).sum() > _ORDERED * (count - 1) and following[tree].mean() > _ORDERED / 2
-        return scores / (1 - scores + 1e-6) * np.where(following & ordered, _ORDER_ODDS, 1)
+        return odds(scores) * np.where(following & ordered, _ORDER_ODDS, 1)
 
     def _narrowed(self, scene: Scene, context: Context, checked: Checked) -> list[Checked | None]:
         """A local graph as it is, or if it is wide and rough, overlapping stars in its place."""

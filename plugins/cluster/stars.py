@@ -11,7 +11,7 @@ from recon.geometry.arrays import indices_by
 from recon.geometry.graphs import components, spanning_tree
 from recon.plugins.cluster.repair import repaired
 from recon.plugins.common.grouping import Neighbours
-from recon.plugins.common.verification import Checked, infer, judged, with_models
+from recon.plugins.common.verification import Checked, infer, judged, odds, with_models
 from recon.plugins.common.viewgraph import explored, strength
 
 _STEP, _FLOOR = 0.1, 0.2
@@ -31,6 +31,7 @@ class Stars(Clusterer):
     def run(self, scene: Scene, context: Context) -> Scene:
         scene = explored(scene, context, self.neighbours)
         count, pairs, scores = len(scene.views), scene.candidates.pairs, _scores(scene, context)
+        scene = scene.replace(candidates=scene.candidates.replace(trust=odds(scores)))
         kept = scores > self.threshold
         for threshold in np.arange(self.threshold - _STEP, _FLOOR - 1e-9, -_STEP):
             part = components(count, pairs[kept])[pairs]

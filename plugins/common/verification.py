@@ -128,6 +128,11 @@ def judged(scene: Scene, context: Context, batches: list[Array]) -> Array:
     return np.nan_to_num(scores)
 
 
+def odds(scores: Array) -> Array:
+    """A judge's scores as the candidates' `trust`."""
+    return scores / (1 - scores + 1e-6)
+
+
 def with_models(scene: Scene, results: list[Checked | None]) -> Scene:
     """The scene with these local models and their edges added."""
     models, edges = list(scene.locals), [scene.edges]
