@@ -22,60 +22,76 @@ def _pooling() -> Array:
     return (tents * np.exp(-(position**2) / 8)).astype(np.float32)
 
 
-_POOLING = _pooling()
-_WINDOW = np.exp(-0.5 * ((np.arange(_DISC) - _DISC // 2) * _SPACING / 1.5) ** 2)
+def _window() -> Array:
+    """How much each gradient counts toward the orientation, row after row. Those that would span two rows do not."""
+    weights = np.exp(-0.5 * ((np.arange(1, _DISC - 1) - _DISC // 2) * _SPACING / 1.5) ** 2)
+    return np.outer(weights, np.append(weights, [0, 0])).ravel()[:-2].astype(np.float32)
+
+
+_POOLING, _WINDOW = _pooling(), _window()
 
 
 def describe(levels: Array, keypoints: Array) -> tuple[Array, Array]:
     """For rows of x, y, level and sigma in one octave: the row that each descriptor belongs to, and the descriptors."""
-    patch = np.zeros(_STRIDE * _STRIDE + 2, np.float32)
+    flat, width = levels.reshape(len(levels), -1), levels.shape[2]
+    work, corners = np.zeros((3, _STRIDE * _STRIDE + 2), np.float32), np.empty(_STRIDE * _STRIDE, np.uint32)
     angles = np.full((len(keypoints), 2), np.nan)
-    _orient(levels, keypoints, patch, np.empty((2, _BINS)), angles)
+    _orient(flat, width, keypoints, work, corners, np.empty((2, _BINS)), angles)
     source, _ = np.nonzero(np.isfinite(angles))
     histograms = np.zeros((len(source), 128), np.float32)
     channels, pooled = np.empty((8, _SIDE * _STRIDE), np.float32), np.empty((8, _STRIDE), np.float32)
-    _pool(levels, keypoints[source], angles[np.isfinite(angles)], patch, channels, pooled, histograms)
+    _pool(flat, width, keypoints[source], angles[np.isfinite(angles)], work, corners, channels, pooled, histograms)
     np.minimum(histograms, 0.2 * np.sqrt(np.einsum("ij,ij->i", histograms, histograms))[:, None], out=histograms)
     histograms /= histograms.sum(1, keepdims=True) + 1e-20
     return source, quantized(np.sqrt(histograms))
 
 
 @kernel
-def _sample(image: Array, x: float, y: float, step: float, angle: float, side: int, patch: Array) -> None:
-    """A rotated square of bilinear samples, row after row."""
-    across, down, half = step * math.cos(angle), step * math.sin(angle), (side - 1) / 2
-    right, bottom = image.shape[1] - 1.001, image.shape[0] - 1.001
-    for row in range(side):
-        start_x, start_y = x - half * across - (row - half) * down, y - half * down + (row - half) * across
-        for column in range(side):
-            u, v = min(max(start_x + column * across, 0.0), right), min(max(start_y + column * down, 0.0), bottom)
-            i, j = np.uint32(v), np.uint32(u)
-            a, b, one = np.float32(u - j), np.float32(v - i), np.uint32(1)
-            top = image[i, j] + a * (image[i, j + one] - image[i, j])
-            under = image[i + one, j] + a * (image[i + one, j + one] - image[i + one, j])
-            patch[row * side + column] = top + b * (under - top)
+def _sample(levels: Array, width: int, keypoint: Array, angle: float, side: int, work: Array, corners: Array) -> None:
+    """A rotated square of bilinear samples into `work[0]`, row after row. Each of `levels` is one line of pixels.
+
+    The places are found in a loop of their own, in single precision, so that it is vectorised.
+    """
+    single, image, step = np.float32, levels[int(keypoint[2])], keypoint[3] * _SPACING
+    x, y, half = single(keypoint[0]), single(keypoint[1]), single((side - 1) / 2)
+    across, down = single(step * math.cos(angle)), single(step * math.sin(angle))
+    right, bottom = single(width - 1.01), single(len(image) // width - 1.01)
+    for n in range(side * side):
+        row = single(np.int32((single(n) + single(0.5)) / single(side)))
+        column, row = single(n) - row * single(side) - half, row - half
+        u = min(max(x + column * across - row * down, single(0)), right)
+        v = min(max(y + column * down + row * across, single(0)), bottom)
+        corners[n] = np.int32(v) * np.int32(width) + np.int32(u)
+        work[1, n], work[2, n] = u - single(np.int32(u)), v - single(np.int32(v))
+    for n in range(side * side):
+        i, j, one = np.uint64(corners[n]), np.uint64(corners[n]) + np.uint64(width), np.uint64(1)
+        top = image[i] + work[1, n] * (image[i + one] - image[i])
+        under = image[j] + work[1, n] * (image[j + one] - image[j])
+        work[0, n] = top + work[2, n] * (under - top)
 
 
 @kernel
-def _orient(levels: Array, keypoints: Array, patch: Array, votes: Array, angles: Array) -> None:
+def _orient(
+    levels: Array, width: int, keypoints: Array, work: Array, corners: Array, votes: Array, angles: Array
+) -> None:
+    single, patch, places, weights = np.float32, work[0], work[1], work[2]
     for k in range(len(keypoints)):
-        step = keypoints[k, 3] * _SPACING
-        _sample(levels[int(keypoints[k, 2])], keypoints[k, 0], keypoints[k, 1], step, 0.0, _DISC, patch)
+        _sample(levels, width, keypoints[k], 0.0, _DISC, work, corners)
+        for i in range(len(_WINDOW)):
+            gx, gy = patch[i + _DISC + 2] - patch[i + _DISC], patch[i + 2 * _DISC + 1] - patch[i + 1]
+            # The angle in turns, from a polynomial that is good to a quarter of a degree.
+            slope = min(abs(gx), abs(gy)) / (max(abs(gx), abs(gy)) + single(1e-20))
+            turn = slope * (single(0.125) + single(0.0434) * (single(1) - slope))
+            turn = single(0.25) - turn if abs(gy) > abs(gx) else turn
+            turn = single(0.5) - turn if gx < 0 else turn
+            places[i] = (single(1) - turn if gy < 0 else turn) * single(_BINS)
+            weights[i] = np.sqrt(gx * gx + gy * gy) * _WINDOW[i]
         for b in range(_BINS):
             votes[0, b] = 0
-        for row in range(1, _DISC - 1):
-            for column in range(1, _DISC - 1):
-                i = row * _DISC + column
-                gx, gy = patch[i + 1] - patch[i - 1], patch[i + _DISC] - patch[i - _DISC]
-                # The angle in turns, from a polynomial that is good to a quarter of a degree.
-                slope = min(abs(gx), abs(gy)) / (max(abs(gx), abs(gy)) + 1e-20)
-                turn = slope * (0.125 + 0.0434 * (1 - slope))
-                turn = 0.25 - turn if abs(gy) > abs(gx) else turn
-                turn = 0.5 - turn if gx < 0 else turn
-                place = (1 - turn if gy < 0 else turn) * _BINS
-                weight, b = math.sqrt(gx * gx + gy * gy) * _WINDOW[row] * _WINDOW[column], int(place)
-                votes[0, b % _BINS] += weight * (b + 1 - place)
-                votes[0, (b + 1) % _BINS] += weight * (place - b)
+        for i in range(len(_WINDOW)):
+            b = min(int(places[i]), _BINS - 1)
+            votes[0, b] += weights[i] * (b + 1 - places[i])
+            votes[0, b + 1 - _BINS] += weights[i] * (places[i] - b)
         for b in range(_BINS):  # negative indices wrap round
             near = votes[0, b - 1] + votes[0, b + 1 - _BINS]
             votes[1, b] = 6 * votes[0, b] + 4 * near + votes[0, b - 2] + votes[0, b + 2 - _BINS]
@@ -94,12 +110,19 @@ def _orient(levels: Array, keypoints: Array, patch: Array, votes: Array, angles:
 
 @kernel
 def _pool(
-    levels: Array, keypoints: Array, angles: Array, patch: Array, channels: Array, pooled: Array, out: Array
+    levels: Array,
+    width: int,
+    keypoints: Array,
+    angles: Array,
+    work: Array,
+    corners: Array,
+    channels: Array,
+    pooled: Array,
+    out: Array,
 ) -> None:
-    zero, root = np.float32(0), np.float32(math.sqrt(2))
+    zero, root, patch = np.float32(0), np.float32(math.sqrt(2)), work[0]
     for k in range(len(keypoints)):
-        step = keypoints[k, 3] * _SPACING
-        _sample(levels[int(keypoints[k, 2])], keypoints[k, 0], keypoints[k, 1], step, angles[k], _STRIDE, patch)
+        _sample(levels, width, keypoints[k], angles[k], _STRIDE, work, corners)
         for i in range(_SIDE * _STRIDE):
             # A gradient is the sum of its parts along the two nearest of eight directions: no angle is needed.
             gx, gy = patch[i + _STRIDE + 2] - patch[i + _STRIDE], patch[i + 2 * _STRIDE + 1] - patch[i + 1]

@@ -71,12 +71,13 @@ def _extrema(levels: Array, threshold: float) -> Array:
     """Rows of x, y, level and response."""
     width = levels.shape[2]
     found = np.empty((levels[0].size // 16, 4))
-    rows, flags = np.empty((3, width), np.float32), np.zeros(width, np.bool_)
-    return found[: _find_extrema(levels, np.float32(threshold), rows, flags, found)]
+    rows, flags = np.empty((3, width), np.float32), np.zeros(-(-width // 8) * 8, np.bool_)
+    return found[: _find_extrema(levels, np.float32(threshold), rows, flags, flags.view(np.uint64), found)]
 
 
 @kernel
-def _find_extrema(levels: Array, threshold: np.float32, rows: Array, flags: Array, found: Array) -> int:
+def _find_extrema(levels: Array, threshold: np.float32, rows: Array, flags: Array, eights: Array, found: Array) -> int:
+    """`eights` is `flags` read eight at a time, as few are set."""
     count, height, width = 0, levels.shape[1], levels.shape[2]
     for level in range(1, _LEVELS + 1):
         for y in range(_BORDER - 2, height - _BORDER):
@@ -87,18 +88,26 @@ def _find_extrema(levels: Array, threshold: np.float32, rows: Array, flags: Arra
                 below[x] = blurred[x] - sharper[x]
             if y < _BORDER:
                 continue
+            first, second, third, fourth = (
+                levels[level - 1, y],
+                levels[level, y],
+                levels[level + 1, y],
+                levels[level + 2, y],
+            )
             for x in range(width - 2):
-                value = middle[x + 1]
+                value, finer, coarser = middle[x + 1], second[x + 1] - first[x + 1], fourth[x + 1] - third[x + 1]
                 a, b, c, d = above[x], above[x + 1], above[x + 2], middle[x]
                 e, f, g, h = middle[x + 2], below[x], below[x + 1], below[x + 2]
-                peak = (value > threshold) & (value > a) & (value > b) & (value > c) & (value > d)
-                peak &= (value >= e) & (value >= f) & (value >= g) & (value >= h)
-                pit = (value < -threshold) & (value < a) & (value < b) & (value < c) & (value < d)
-                pit &= (value <= e) & (value <= f) & (value <= g) & (value <= h)
+                peak = (value > threshold) & (value > a) & (value > b) & (value > c) & (value > d) & (value >= finer)
+                peak &= (value >= e) & (value >= f) & (value >= g) & (value >= h) & (value >= coarser)
+                pit = (value < -threshold) & (value < a) & (value < b) & (value < c) & (value < d) & (value <= finer)
+                pit &= (value <= e) & (value <= f) & (value <= g) & (value <= h) & (value <= coarser)
                 flags[x + 1] = peak | pit
-            for x in range(_BORDER, width - _BORDER):
-                if flags[x] and count < len(found) and _localize(levels, level, y, x, found, count):
-                    count += 1
+            for eight in range(len(eights)):
+                if eights[eight]:
+                    for x in range(max(8 * eight, _BORDER), min(8 * eight + 8, width - _BORDER)):
+                        if flags[x] and count < len(found) and _localize(levels, level, y, x, found, count):
+                            count += 1
     return count
 
 
