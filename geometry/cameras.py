@@ -94,7 +94,8 @@ class Cameras(Table):
 
     def contains(self, camera: Any, pixels: Array) -> Array:
         """Which pixels lie inside the image."""
-        return ((pixels >= 0) & (pixels < self.size[camera])).all(-1)
+        inside = (pixels >= 0) & (pixels < self.size[camera])
+        return inside[..., 0] & inside[..., 1]
 
 
 def expand_params(model: str, values: Any) -> Array:

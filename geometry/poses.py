@@ -24,7 +24,7 @@ def transposed(matrices: Array) -> Array:
 
 def rotate(matrices: Array, vectors: Array) -> Array:
     """Each matrix times its vector."""
-    return np.einsum("...ij,...j->...i", matrices, vectors)
+    return vectors @ matrices.T if matrices.ndim == 2 else np.einsum("...ij,...j->...i", matrices, vectors)
 
 
 def exp_rotation(vectors: Array) -> Array:

@@ -28,15 +28,21 @@ def matched(scene: Scene, context: Context, chosen: Array, effort: int) -> Scene
     rows = np.flatnonzero(chosen & ((candidates.inliers < 0) | (candidates.effort < effort)))
     if not len(rows):
         return scene
-    if effort:  # so that no two workers wait for the same view
-        views = np.unique(candidates.pairs[rows])
-        context.map("features", _extract, ((scene.views[view], effort) for view in views), context.tool("features"))
+    extract_ahead(scene, context, candidates.pairs[rows], np.full(len(rows), effort))
     tasks = (pair_arguments(scene, pair, effort) for pair in candidates.pairs[rows])
     counts = np.array(context.map("matching", count_verified, tasks, context.tool("matcher")))
     inliers, efforts = candidates.inliers.copy(), candidates.effort.copy()
     better = counts >= inliers[rows]
     inliers[rows[better]], efforts[rows[better]] = counts[better], effort
     return scene.replace(candidates=candidates.replace(inliers=inliers, effort=efforts))
+
+
+def extract_ahead(scene: Scene, context: Context, pairs: Array, efforts: Array) -> None:
+    """Compute the features beyond effort 0 that some pairs need, so that no two workers wait for the same view."""
+    needed = np.zeros(len(scene.views), int)
+    np.maximum.at(needed, pairs, efforts[:, None])
+    tasks = ((scene.views[view], needed[view]) for view in np.flatnonzero(needed))
+    context.map("features", _extract, tasks, context.tool("features"))
 
 
 def strength(candidates: Candidates) -> Array:

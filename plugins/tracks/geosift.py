@@ -14,6 +14,7 @@ from recon.plugins.common.descriptors import distinct
 from recon.plugins.common.local_models import world_model
 from recon.plugins.common.pairs import Verified, pair_arguments, verified, verify
 from recon.plugins.common.tracks import build_tracks, edge_rows, match_history
+from recon.plugins.common.viewgraph import extract_ahead
 
 _MIN_CONFIDENCE = 0.05
 _PER_CELL = 2.0
@@ -48,6 +49,7 @@ class Geosift(Tracker):
             plain = pair_arguments(scene, pair, effort[row]) if inliers[row] > 0 or blind else None
             return self, (scene.views[pair[0]], scene.views[pair[1]]), int(view_effort[pair].min()), posed, plain
 
+        extract_ahead(scene, context, edges.pairs[chosen], view_effort[edges.pairs[chosen]].min(1))
         found = context.map("guided matching", _match_pair, map(task, chosen.tolist()))
         return scene.with_tracks("geosift", build_tracks(scene, edges.pairs[chosen], found))
 
