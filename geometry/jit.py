@@ -22,12 +22,17 @@ def _announce_compiling() -> None:
         def on_start(self, _: Any) -> None:
             if not self.told:
                 self.told = True
-                logging.getLogger("recon").info("Compiling kernels for this machine. Later runs will reuse them.")
+                logging.getLogger("recon").info("Compiling kernels for this machine, as on any first run.")
 
         def on_end(self, _: Any) -> None:
             pass
 
     event.register("numba:compile", Listener())
+
+
+@cache
+def _warn_of_no_cache() -> None:
+    logging.getLogger("recon").warning("Compiled kernels cannot be kept. Set NUMBA_CACHE_DIR to a writable folder.")
 
 
 class _Kernel:
@@ -41,7 +46,12 @@ class _Kernel:
 
         _announce_compiling()
         # Without numba's runtime a kernel cannot allocate, but neither does it count references at every call.
-        return numba.njit(self._function, nogil=True, cache=True, fastmath=_FAST_MATH, error_model="numpy", _nrt=False)
+        compiled = numba.njit(self._function, nogil=True, fastmath=_FAST_MATH, error_model="numpy", _nrt=False)
+        try:
+            compiled.enable_caching()
+        except RuntimeError:  # as in a container whose home folder is read-only too
+            _warn_of_no_cache()
+        return compiled
 
     @property
     def _numba_type_(self) -> Any:

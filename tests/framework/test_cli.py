@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -29,6 +30,13 @@ def test_listing_plugins_imports_nothing_heavy():
     code = "import sys; from recon.cli.listing import plugins; plugins(); print(*sys.modules, file=sys.stderr)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stderr.split()
     assert not {"torch", "numba", "pycolmap", "av", "distributed"} & set(modules)
+
+
+def test_kernels_run_where_no_folder_can_keep_them():
+    code = "import numpy, recon.core; print(recon.core.Cameras.guessed((8, 6)).project(0, numpy.eye(3)[2:]))"
+    nowhere = os.environ | {"NUMBA_CACHE_LOCATOR_CLASSES": "ZipCacheLocator"}
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True, env=nowhere)
+    assert done.stdout == "[[4. 3.]]\n" and "NUMBA_CACHE_DIR" in done.stderr
 
 
 @pytest.mark.parametrize(("count", "status", "message"), [(0, 2, "no images"), (1, 2, "only one"), (3, 1, "share")])
