@@ -39,7 +39,7 @@ def test_poses(use, walk):
     assert not scene.poses.component.any()
     adjusted = use.get("refine", "schur") in ("schur", "ceres")
     rough = use.get("backbone") == "simulated" and not adjusted  # its errors of 1 to 2 degrees may then remain
-    assert score(scene, walk, 20 if rough else 5) > (90 if adjusted else 80)
+    assert score(scene, walk) > (90 if adjusted else 55 if rough else 80)
 
 
 def test_which_are_refused():
