@@ -24,6 +24,8 @@ from recon.geometry.poses import (
 )
 from recon.pipelines.testing import render as render
 from recon.pipelines.testing import true_poses
+from recon.plugins.common.colmap_reading import read_model
+from recon.plugins.common.colmap_writing import write_model
 
 RECON = [sys.executable, "-c", "from recon.cli.main import main; main()"]
 
@@ -102,6 +104,17 @@ def resave(folder, change):
         image = Image.open(path).copy()
         path.unlink()
         change(image, index, path)
+
+
+def shuffled(folder):
+    """A rendered scene with its images renamed in a random order."""
+    truth = read_model(folder / "truth")
+    names = np.array([f"s{index:02d}.jpg" for index in np.random.default_rng(0).permutation(len(truth.views))])
+    for old, new in zip(truth.views.name.tolist(), names.tolist(), strict=True):
+        for kind, suffix in (("images", ".jpg"), ("depth", ".png")):
+            (folder / kind / old).with_suffix(suffix).rename((folder / kind / new).with_suffix(suffix))
+    write_model(folder / "truth", truth.bundle, names)
+    return folder
 
 
 def write_video(path, frames, times=None, rotation=0):

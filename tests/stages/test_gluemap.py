@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pytest
-from support import random_poses, render, report, rotation_errors, run_steps, score, true_poses
+from support import random_poses, render, report, rotation_errors, run_steps, score, shuffled, true_poses
 
 from recon import pipelines
 from recon.core import InputError, NothingReconstructed
@@ -55,6 +55,12 @@ def test_a_network_places_every_view(name, backbone, sparse):
         gains.append(score(after, folder, 20) - score(before, folder, 20))
     # Where nothing matches, adjustment only weighs the same guesses anew, so one scene may lose a little by chance.
     assert np.mean(gains) > 0 and min(gains) > -1
+
+
+@pytest.mark.parametrize("name", ["gluemap", "gluemap-fast"])
+def test_a_network_joins_blank_views_in_no_order(name, tmp_path):
+    blank = shuffled(render(tmp_path, views=36, width=320, overlap=0.6, blank=0.8, seed=3))
+    assert score(pipelines.run(name, blank, options={"backbone.auto.network": "simulated"}), blank, 20) > 85
 
 
 def test_a_networks_focal_length_stands_where_no_point_tells_another(tmp_path):

@@ -2,25 +2,13 @@
 
 import numpy as np
 import pytest
-from support import render, report, rotation_errors, run_steps, score, true_poses
+from support import render, report, rotation_errors, run_steps, score, shuffled, true_poses
 
 from recon import pipelines
 from recon.geometry.poses import align_cameras, scale_of
 from recon.pipelines.testing import after, running_on
-from recon.plugins.common.colmap_reading import read_model
-from recon.plugins.common.colmap_writing import write_model
 
 TO_POSES = "source.folder retrieve.auto cluster.mst merge.hierarchical"
-
-
-def shuffled(folder):
-    """With the images renamed in a random order."""
-    truth = read_model(folder / "truth")
-    names = np.array([f"s{index:02d}.jpg" for index in np.random.default_rng(0).permutation(len(truth.views))])
-    for old, new in zip(truth.views.name.tolist(), names.tolist(), strict=True):
-        (folder / "images" / old).rename(folder / "images" / new)
-    write_model(folder / "truth", truth.bundle, names)
-    return folder
 
 
 def test_the_judge_tells_twins_apart_without_their_order(tmp_path):
@@ -61,6 +49,14 @@ def test_measured_depth_gives_poses_and_scale(tmp_path):
     assert scale_of(align_cameras(scene.poses.cam_from_world, true_poses(scene.views, walk))) == pytest.approx(
         1, abs=0.02
     )
+
+
+def test_gluemap_flags_a_fold_through_repeated_tiles(tmp_path):
+    tiled = render(tmp_path, views=12, width=400, overlap=0.7, heading=20, repeat=0.3, seed=201)
+    scene = pipelines.run("gluemap", tiled)
+    views, flags = scene.poses.models[0], {view["name"]: view["flag"] for view in report(tiled / "recon")["views"]}
+    wrong = views[rotation_errors(scene.poses.cam_from_world[views], true_poses(scene.views, tiled)[views]) > 5]
+    assert len(views) > 6 and all(flags[name] for name in scene.views.name[wrong])
 
 
 def test_patches_halve_the_error(room):
