@@ -45,7 +45,7 @@ class Chunks(Clusterer):
             groups = [np.arange(*span) for span in sorted(spans - tried) if 1 < span[1] - span[0] <= _LONGEST_BRIDGE]
             results, tried = infer(scene, context, groups, consecutive=True), tried | spans
             useful = [e for e in results if e and (np.ptp(part[e.model.view]) or part[e.model.view[0]] < 0)]
-            scene = with_models(scene, list(useful))
+            scene = with_models(scene, useful)
         cameras = given.replace(params=scene.cameras.params, assumed=scene.cameras.assumed)
         return scene.replace(cameras=cameras)
 

@@ -9,7 +9,7 @@ from recon.geometry.graphs import best_ranks, spanning_tree
 from recon.plugins.cluster.partition import overlapping_groups
 from recon.plugins.common.grouping import Neighbours
 from recon.plugins.common.merging import model_components
-from recon.plugins.common.verification import infer, with_models
+from recon.plugins.common.verification import TIGHT, Checked, infer, with_models
 from recon.plugins.common.viewgraph import matched, strength
 
 _PADDING = 10  # views around the pairs that a group is to join
@@ -44,9 +44,21 @@ def repaired(scene: Scene, context: Context, size: int, tried: list[Array]) -> S
         else:
             groups = [group for group in groups if group.tobytes() not in seen]
         results = infer(scene, context, groups)
-        scene = with_models(scene, [each for each in results if each and len(set(label[each.model.view])) > 1])
+        joining = _joining(results, label)
+        scene = with_models(scene, _joining(_confirmed(scene, context, joining), label) if blind else joining)
         for group, each in zip(groups, results, strict=True) if attempt else ():
             # Only a group's largest part comes back, so nothing is known of the pairs outside it.
             judged = np.isin(candidates.pairs, each.model.view if each else group).any(1)
             failed |= judged & np.isin(candidates.pairs, group).all(1)
     return scene
+
+
+def _joining(results: list[Checked | None], label: Array) -> list[Checked]:
+    return [each for each in results if each and np.ptp(label[each.model.view])]
+
+
+def _confirmed(scene: Scene, context: Context, results: list[Checked]) -> list[Checked | None]:
+    """With each rough model made again from its own views alone. Among many unrelated views a network places some at
+    random, and two blank walls may then coincide by chance, but seldom twice."""
+    rough = [each.model.view for each in results if each.miss > TIGHT]
+    return [*(each for each in results if each.miss <= TIGHT), *infer(scene, context, rough)]

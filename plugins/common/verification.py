@@ -1,5 +1,6 @@
 """Checking a local model against itself and against feature matches, before it is trusted."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -133,7 +134,7 @@ def odds(scores: Array) -> Array:
     return scores / (1 - scores + 1e-6)
 
 
-def with_models(scene: Scene, results: list[Checked | None]) -> Scene:
+def with_models(scene: Scene, results: Iterable[Checked | None]) -> Scene:
     """The scene with these local models and their edges added."""
     models, edges = list(scene.locals), [scene.edges]
     for each in filter(None, results):

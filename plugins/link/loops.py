@@ -74,7 +74,7 @@ class Loops(Linker):
             for each, pair in zip(infer(trial, context, groups), keys[pairs], strict=True)
             if each and np.isin(pair, each.model.view).all() and self._plausible(scene, way, each, pair)
         ]
-        scene = with_models(scene, list(loops))
+        scene = with_models(scene, loops)
         edges, new = scene.edges, scene.edges.local >= len(scene.locals) - len(loops)
         across = (np.diff(edges.pairs)[:, 0] >= self.min_gap) | (np.diff(scene.poses.component[edges.pairs])[:, 0] != 0)
         return scene.replace(edges=edges.replace(loop=edges.loop | (new & across)))
