@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from recon.core import Array, Context, Scene
-from recon.geometry.graphs import best_ranks, spanning_tree
+from recon.geometry.graphs import best_ranks, components, spanning_tree
 from recon.plugins.cluster.partition import overlapping_groups
 from recon.plugins.common.grouping import Neighbours
 from recon.plugins.common.merging import model_components
@@ -45,7 +45,10 @@ def repaired(scene: Scene, context: Context, size: int, tried: list[Array]) -> S
             groups = [group for group in groups if group.tobytes() not in seen]
         results = infer(scene, context, groups)
         joining = _joining(results, label)
-        scene = with_models(scene, _joining(_confirmed(scene, context, joining), label) if blind else joining)
+        # Among unrelated views a network places some at random. Two blank walls may so coincide, but seldom twice.
+        doubted = [each for each in joining if blind and _is_surprising(each, label)]
+        again = _joining(infer(scene, context, [each.model.view for each in doubted]), label)
+        scene = with_models(scene, [each for each in joining if each not in doubted] + again)
         for group, each in zip(groups, results, strict=True) if attempt else ():
             # Only a group's largest part comes back, so nothing is known of the pairs outside it.
             judged = np.isin(candidates.pairs, each.model.view if each else group).any(1)
@@ -57,8 +60,8 @@ def _joining(results: list[Checked | None], label: Array) -> list[Checked]:
     return [each for each in results if each and np.ptp(label[each.model.view])]
 
 
-def _confirmed(scene: Scene, context: Context, results: list[Checked]) -> list[Checked | None]:
-    """With each rough model made again from its own views alone. Among many unrelated views a network places some at
-    random, and two blank walls may then coincide by chance, but seldom twice."""
-    rough = [each.model.view for each in results if each.miss > TIGHT]
-    return [*(each for each in results if each.miss <= TIGHT), *infer(scene, context, rough)]
+def _is_surprising(checked: Checked, label: Array) -> bool:
+    """Whether a model joins parts with neither matches that fit tightly nor the order of the names to speak for it."""
+    following = checked.pairs[np.ptp(checked.pairs, axis=1) == 1]
+    joined = components(label.max() + 1, label[following])
+    return checked.miss > TIGHT and bool(np.ptp(joined[label[checked.model.view]]))
