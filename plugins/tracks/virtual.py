@@ -19,6 +19,7 @@ _DENSE = 0.6
 _FOCAL_DOUBT = 0.1  # of the log focal length
 _OVERRULED = 3.0  # in expected errors: a neighbour that the averaging turned further was wrong in that model
 _MOST_NEIGHBOURS = 25
+_DISTANT = 4  # views that are no neighbours: without them the scale drifts within a model
 _INDEPENDENT = 4  # neighbours: more tell no more, as one model made all their errors
 _TIE = 100  # the tracks of three views or more that tie two views firmly
 
@@ -69,14 +70,20 @@ class Virtual(Tracker):
         found = [self._seen(scene, views, scene.poses.cam_from_world[views], points)]
         # Every model that the averaging heard is heard again, or the adjustment would know less than its start.
         for index, own in indices_by(origin).items():
-            model, views = models[index], np.append(view, others[own][:_MOST_NEIGHBOURS])
-            poses = model.cam_from_local[model.rows_of(views)]
-            turns = transposed(scene.poses.cam_from_world[views, :, :3]) @ poses[:, :, :3]
-            upheld = rotation_angle(turns[0], turns) < _OVERRULED * self.error
-            if len(own) > 1 or len(model) == 2:  # a lone edge is among those of its other end
-                points = _points(model, view, self.count - anchored, rng)
-                found.append(self._seen(scene, views[upheld], poses[upheld], points))
+            if len(own) > 1 or len(models[index]) == 2:  # a lone edge is among those of its other end
+                views, poses = self._witnesses(scene, models[index], np.append(view, others[own]), rng)
+                found.append(self._seen(scene, views, poses, _points(models[index], view, self.count - anchored, rng)))
         return found
+
+    def _witnesses(self, scene: Scene, model: LocalModel, near: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """A view and its neighbours, and a few more of a model's views, with the model's poses for them."""
+        near, component = near[: 1 + _MOST_NEIGHBOURS], scene.poses.component
+        rest = np.setdiff1d(model.view[component[model.view] == component[near[0]]], near)
+        views = np.append(near, rng.permutation(rest)[:_DISTANT])
+        poses = model.cam_from_local[model.rows_of(views)]
+        turns = transposed(scene.poses.cam_from_world[views, :, :3]) @ poses[:, :, :3]
+        upheld = rotation_angle(turns[0], turns) < _OVERRULED * self.error
+        return views[upheld], poses[upheld]
 
     def _seen(self, scene: Scene, views: Array, poses: Array, points: Array) -> Tracks:
         """The tracks of points in the first view's frame, as some views would see them from these poses."""
