@@ -36,7 +36,7 @@ class Virtual(Tracker):
     """Which views get them: those that the real tracks hold weakly, or all."""
     count: Annotated[int, Ge(10)] = 100
     """Tracks for each view, if one local model holds it."""
-    global_share: Annotated[float, Ge(0), Le(1)] = 0.5
+    global_share: Annotated[float, Ge(0), Le(1)] = 0.7
     """The share that follows the global poses. The rest are drawn again for each local model."""
     error: Annotated[float, Gt(0)] = 2.0
     """Their expected error, in degrees."""
