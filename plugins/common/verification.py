@@ -7,7 +7,7 @@ import numpy as np
 
 from recon.core import Array, Context, Edges, Group, LocalModel, Scene
 from recon.geometry.arrays import Record, spread
-from recon.geometry.graphs import adjacency, best_path_products, components, pairs_apart
+from recon.geometry.graphs import adjacency, best_path_products, components, pair_keys, pairs_apart
 from recon.geometry.poses import centres_of, rotate, transposed
 from recon.geometry.triangulation import triangulate_pairs
 from recon.plugins.common.local_models import coarsened
@@ -88,12 +88,15 @@ def check(context: Context, group: Group, model: LocalModel) -> Checked | None:
     # Matches vote on the model, on each view and on each edge. Blank walls yield a few false ones along their
     # straight edges, so it takes more than a few to overrule what the depths agree on.
     votes = np.array([len(found[i]) for i in matched]) * np.where(agree, 2.0, -1.0)
-    voters, credit = adjacency(count, pairs, votes).toarray(), _CREDIT * adjacency(count, edges, direct).toarray()
-    if votes.sum() + credit.max() < 0:
+    credit, for_view = _CREDIT * direct, np.zeros(count)
+    np.maximum.at(for_view, edges, credit[:, None])
+    if votes.sum() + for_view.max() < 0:
         return None
-    upheld, on_edge = voters.sum(1) + credit.max(1) >= 0, tuple(edges.T)
-    accepted = (direct >= MIN_COVISIBILITY) & upheld[edges].all(1) & ((voters + credit)[on_edge] > 0)
-    accepted |= voters[on_edge] > 0
+    upheld = np.bincount(pairs.ravel(), np.repeat(votes, 2), count) + for_view >= 0
+    on_edge = np.zeros(len(edges))
+    _, here, there = np.intersect1d(pair_keys(edges), pair_keys(pairs), return_indices=True)
+    on_edge[here] = votes[there]
+    accepted = (on_edge > 0) | ((direct >= MIN_COVISIBILITY) & upheld[edges].all(1) & (on_edge + credit > 0))
 
     kept = components(count, edges[accepted]) == 0
     accepted &= kept[edges[:, 0]]
