@@ -6,7 +6,7 @@ import numpy as np
 from recon.core import Array, LocalModel, Scene
 from recon.geometry.arrays import offsets_of
 from recon.geometry.bundle import Bundle
-from recon.geometry.poses import align_cameras, scale_of, transform
+from recon.geometry.poses import align_cameras, move_cameras, scale_of, transform
 
 GRID = 64
 """The side of a local model's depth grid."""
@@ -63,10 +63,21 @@ def filled(known: Array) -> tuple[Array, Array]:
     return known[known > 0][nearest - 1], 1 / (1 + (distance / _REACH) ** 2)
 
 
+def confident_depths(model: LocalModel, rows: Array | slice = slice(None)) -> Array:
+    """A sample of the depths that a model is sure of, or else surest of, in some of its rows."""
+    depth, confidence = model.depth[rows, ::4, ::4], model.confidence[rows, ::4, ::4]
+    return depth[confidence >= min(0.5, confidence.max())]
+
+
 def typical_depth(model: LocalModel) -> float:
     """The median of a model's confident depths."""
-    depth, confidence = model.depth[:, ::4, ::4], model.confidence[:, ::4, ::4]
-    return float(np.median(depth[confidence >= min(0.5, confidence.max())]))
+    return float(np.median(confident_depths(model)))
+
+
+def in_frame(model: LocalModel, frame_from_local: Array) -> LocalModel:
+    """With its poses and depth taken through a similarity, and without its tracks."""
+    poses, scale = move_cameras(frame_from_local, model.cam_from_local), np.float32(scale_of(frame_from_local))
+    return model.replace(cam_from_local=poses, depth=model.depth * scale, tracks=None)
 
 
 def owners(scene: Scene, part: Array, label: Array) -> Array:

@@ -67,7 +67,7 @@ def _fuse(context: Context, options: Dense, questions: list[DepthQuestion]) -> A
     gain = np.zeros(len(points))
     for question in questions[1:]:
         other = _dense_model(context, question)
-        local = points @ other.cam_from_local[0, :, :3].T + other.cam_from_local[0, :, 3]
+        local = transform(other.cam_from_local[0], points)
         theirs, confidence = other.depth_at(0, np.nan_to_num(other.cameras.project(0, local), nan=-1))
         excess = theirs / local[:, 2] - 1
         agree = (confidence >= _MIN_CONFIDENCE) & (np.abs(excess) < options.tolerance)

@@ -10,8 +10,8 @@ from annotated_types import Ge, Gt, Le
 from recon.core import Array, Context, LocalModel, Scene, Tracker, Tracks
 from recon.geometry.arrays import indices_by, unit
 from recon.geometry.graphs import components
-from recon.geometry.poses import invert, move_cameras, rotation_angle, scale_of, transform, transposed
-from recon.plugins.common.local_models import world_from_local
+from recon.geometry.poses import invert, rotation_angle, transform, transposed
+from recon.plugins.common.local_models import confident_depths, in_frame, world_from_local
 
 _JITTER = 0.7  # of the log depth: points at one depth would let a turn pass for a step sideways
 _OFF_PLANE = np.sin(np.radians(5))
@@ -44,7 +44,7 @@ class Virtual(Tracker):
     def run(self, scene: Scene, context: Context) -> Scene:
         component = scene.poses.component[scene.edges.pairs]
         placed = {
-            index: _in_world(model, similarity)
+            index: in_frame(model, similarity)
             for index, model in enumerate(scene.locals)
             if (self.views == "all" or _is_dense(model)) and (similarity := world_from_local(model, scene)) is not None
         }
@@ -110,17 +110,11 @@ def _is_dense(model: LocalModel) -> bool:
     return bool(model.confidence.sum(dtype=float) > _DENSE * np.count_nonzero(model.confidence))
 
 
-def _in_world(model: LocalModel, similarity: Array) -> LocalModel:
-    poses = move_cameras(similarity, model.cam_from_local)
-    return model.replace(cam_from_local=poses, depth=model.depth * np.float32(scale_of(similarity)), tracks=None)
-
-
 def _points(model: LocalModel, view: int, count: int, rng: np.random.Generator) -> Array:
     """Random points in a view's frame, around the depth that a model gives it."""
     row = model.rows_of(np.array(view))
     pixels = rng.random((count, 2)) * model.cameras.size[row]
-    depth, confidence = model.depth[row, ::4, ::4], model.confidence[row, ::4, ::4]
-    low, middle, high = np.percentile(depth[confidence >= min(0.5, confidence.max())], [25, 50, 75])
+    low, middle, high = np.percentile(confident_depths(model, row), [25, 50, 75])
     depth = model.depth_at(row, pixels)[0]
     depth = np.where((low <= depth) & (depth <= high), depth, middle) * np.exp(rng.normal(0, _JITTER, count))
     rays = model.cameras.rays(row, pixels)

@@ -11,6 +11,13 @@ from recon.pipelines.testing import after, running_on
 TO_POSES = "source.folder retrieve.auto cluster.mst merge.hierarchical"
 
 
+def flags_of_wrong_views(scene, folder):
+    """What the report says of each view of the first model that is over 5 degrees off."""
+    views, flags = scene.poses.models[0], {view["name"]: view["flag"] for view in report(folder / "recon")["views"]}
+    wrong = views[rotation_errors(scene.poses.cam_from_world[views], true_poses(scene.views, folder)[views]) > 5]
+    return [flags[name] for name in scene.views.name[wrong]]
+
+
 def test_the_judge_tells_twins_apart_without_their_order(tmp_path):
     twins = shuffled(render(tmp_path, views=40, width=480, twins=True, seed=4))
     assert score(pipelines.run("gluemap-fast", twins), twins) > 98
@@ -21,9 +28,7 @@ def test_capture_order_settles_what_the_matches_cannot_and_else_the_report_says_
     twins = render(tmp_path, views=30, width=480, overlap=0.7, heading=20, twins=True, seed=5)
     assert score(pipelines.run("gluemap-fast", twins), twins) > 98
     scene = pipelines.run("gluemap-fast", shuffled(twins))
-    views, flags = scene.poses.models[0], {view["name"]: view["flag"] for view in report(twins / "recon")["views"]}
-    wrong = views[rotation_errors(scene.poses.cam_from_world[views], true_poses(scene.views, twins)[views]) > 5]
-    assert all("repeated structure" in flags[name] for name in scene.views.name[wrong])
+    assert all("repeated structure" in flag for flag in flags_of_wrong_views(scene, twins))
     assert (report(twins / "recon")["verdict"] == "sound") == (score(scene, twins) > 98)
 
 
@@ -54,9 +59,7 @@ def test_measured_depth_gives_poses_and_scale(tmp_path):
 def test_gluemap_flags_a_fold_through_repeated_tiles(tmp_path):
     tiled = render(tmp_path, views=12, width=400, overlap=0.7, heading=20, repeat=0.3, seed=201)
     scene = pipelines.run("gluemap", tiled)
-    views, flags = scene.poses.models[0], {view["name"]: view["flag"] for view in report(tiled / "recon")["views"]}
-    wrong = views[rotation_errors(scene.poses.cam_from_world[views], true_poses(scene.views, tiled)[views]) > 5]
-    assert len(views) > 6 and all(flags[name] for name in scene.views.name[wrong])
+    assert len(scene.poses.models[0]) > 6 and all(flags_of_wrong_views(scene, tiled))
 
 
 def test_patches_halve_the_error(room):

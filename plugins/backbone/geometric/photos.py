@@ -57,16 +57,16 @@ def best_model(
     matrices = np.array([each.fundamental for each in found])
     weights, fitted = np.array([min(len(each) / 100, 1) for each in found]), matrices.any((1, 2))
     focals = focals_from_fundamentals(cameras, camera[pairs[fitted]], matrices[fitted], weights[fitted])
-    best: Bundle | None = None
+    grown: list[Bundle] = []
     for start in _starts(cameras, focals):
         for pair, second_from_first in itertools.islice(_seeds(pairs, found, start, camera), _SEEDS_TRIED):
-            bundle = Mapper(keypoints, start, camera).grow(pair, second_from_first)
-            best = max(filter(None, (best, bundle)), key=_merit, default=None)
-            if bundle and _posed(bundle) >= reachable:
-                break
-        if best and _posed(best) > _FEW:
+            if bundle := Mapper(keypoints, start, camera).grow(pair, second_from_first):
+                grown.append(bundle)
+                if _posed(bundle) >= reachable:
+                    break
+        if any(_posed(bundle) > _FEW for bundle in grown):
             break
-    return best
+    return max(grown, key=_merit, default=None)
 
 
 def _starts(cameras: Cameras, focals: Array) -> Iterator[Cameras]:
