@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from recon.core import InputError
 from recon.pipelines.packing import digest, pack, unpack
 from recon.plugins.common.files import write_atomically
 
@@ -53,7 +54,10 @@ class Cache:
 
     def _write(self, key: str, value: Any) -> tuple[Any, int]:
         data = pack(value)
-        write_atomically(self.folder / key[0] / key, data)
+        try:
+            write_atomically(self.folder / key[0] / key, data)
+        except OSError as error:  # or a stage that is reading its input would blame that
+            raise InputError(f"Cannot write to {self.folder}: {error.strerror}. Finished work is kept.") from error
         return value, len(data)
 
 

@@ -146,9 +146,11 @@ def _session(
             for remark in output.publish():
                 context.progress.say(remark)
     except OSError as error:
-        where = error.filename or setup.out
+        where, cause = error.filename, error.strerror or error
+        if where is None:
+            raise InputError(f"The run stopped: {cause}. Finished work is kept.") from error
         advice = " Choose another output folder with --out." if Path(where).is_relative_to(setup.out) else ""
-        raise InputError(f"Cannot use {where}: {error.strerror or error}.{advice}") from error
+        raise InputError(f"Cannot use {where}: {cause}.{advice}") from error
 
 
 def _run_steps(planned: Plan, context: RunContext) -> Scene:

@@ -88,10 +88,17 @@ def test_a_killed_run_resumes_to_the_same_model(room, finished, tmp_path, entrie
     assert_same_model(pipelines.run("gluemap-fast", room, tmp_path), pipelines.load(finished))
 
 
-def test_a_full_disk_leaves_the_last_model_whole(room, out, monkeypatch):
-    def full(*_):
-        raise OSError(errno.ENOSPC, "No space left on device")
+def full(*_):
+    raise OSError(errno.ENOSPC, "No space left on device")
 
+
+def test_a_full_disk_is_not_blamed_on_the_photos(room, tmp_path, monkeypatch):
+    monkeypatch.setattr("recon.pipelines.cache.write_atomically", full)
+    with pytest.raises(InputError, match=r"^Cannot write to .*cache: No space left"):
+        pipelines.run("gluemap-fast", room, tmp_path)
+
+
+def test_a_full_disk_leaves_the_last_model_whole(room, out, monkeypatch):
     before = (out / "sparse/0/images.bin").read_bytes()
     monkeypatch.setattr(Report, "write", full)
     with pytest.raises(InputError, match="No space left"):
