@@ -36,6 +36,14 @@ def pair_keys(pairs: Array) -> Array:
     return (pairs.min(1).astype(np.int64) << 32) + pairs.max(1)
 
 
+def rows_in(known: Array, pairs: Array) -> Array:
+    """The row of `known` that holds each unordered pair, or -1. Append a default to a column, and these index it."""
+    keys, wanted = np.append(pair_keys(known), np.iinfo(np.int64).max), pair_keys(pairs)
+    order = np.argsort(keys, kind="stable")
+    rows = order[np.searchsorted(keys, wanted, sorter=order)]
+    return np.where(keys[rows] == wanted, rows, -1)
+
+
 def best_of_each_pair(pairs: Array, weights: Array) -> Array:
     """The index of the heaviest edge between each two nodes."""
     return np.flatnonzero(rank_within(pair_keys(pairs), weights) == 0)

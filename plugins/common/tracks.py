@@ -3,7 +3,7 @@
 import numpy as np
 
 from recon.core import Array, Scene, Tracks
-from recon.geometry.graphs import best_of_each_pair, pair_keys
+from recon.geometry.graphs import best_of_each_pair, rows_in
 from recon.geometry.tracks import join_matches
 from recon.plugins.common.pairs import Verified, gather_keypoints
 
@@ -19,11 +19,8 @@ def edge_rows(scene: Scene) -> Array:
 
 def match_history(scene: Scene, pairs: Array) -> tuple[Array, Array]:
     """The verified matches that each pair is known to have, or -1, and the effort that found them."""
-    keys, known = pair_keys(pairs), pair_keys(scene.candidates.pairs)
-    inliers, effort = np.full(len(pairs), -1), np.zeros(len(pairs), int)
-    _, here, there = np.intersect1d(keys, known, return_indices=True)
-    inliers[here], effort[here] = scene.candidates.inliers[there], scene.candidates.effort[there]
-    return inliers, effort
+    rows = rows_in(scene.candidates.pairs, pairs)
+    return np.append(scene.candidates.inliers, -1)[rows], np.append(scene.candidates.effort, 0)[rows]
 
 
 def build_tracks(scene: Scene, pairs: Array, found: list[Verified]) -> Tracks:

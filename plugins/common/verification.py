@@ -7,7 +7,7 @@ import numpy as np
 
 from recon.core import Array, Context, Edges, Group, LocalModel, Scene
 from recon.geometry.arrays import Record, spread
-from recon.geometry.graphs import adjacency, best_path_products, components, pair_keys, pairs_apart
+from recon.geometry.graphs import adjacency, best_path_products, components, pairs_apart, rows_in
 from recon.geometry.poses import centres_of, rotate, transposed
 from recon.geometry.triangulation import triangulate_pairs
 from recon.plugins.common.local_models import coarsened
@@ -93,9 +93,7 @@ def check(context: Context, group: Group, model: LocalModel) -> Checked | None:
     if votes.sum() + for_view.max() < 0:
         return None
     upheld = np.bincount(pairs.ravel(), np.repeat(votes, 2), count) + for_view >= 0
-    on_edge = np.zeros(len(edges))
-    _, here, there = np.intersect1d(pair_keys(edges), pair_keys(pairs), return_indices=True)
-    on_edge[here] = votes[there]
+    on_edge = np.append(votes, 0)[rows_in(pairs, edges)]
     accepted = (on_edge > 0) | ((direct >= MIN_COVISIBILITY) & upheld[edges].all(1) & (on_edge + credit > 0))
 
     kept = components(count, edges[accepted]) == 0

@@ -9,7 +9,7 @@ from annotated_types import Ge
 from recon.core import Array, Context, Edges, LocalModel, Merger, Poses, Scene
 from recon.geometry.arrays import norm
 from recon.geometry.averaging import ScaleRatios
-from recon.geometry.graphs import best_ranks, components, pair_keys, path_lengths, spanning_tree
+from recon.geometry.graphs import best_ranks, components, path_lengths, rows_in, spanning_tree
 from recon.geometry.poses import centres_of, rotation_angle, transposed
 from recon.plugins.common.grouping import Neighbours, covering_stars
 from recon.plugins.common.local_models import typical_depth, world_model
@@ -39,7 +39,7 @@ class Hierarchical(Merger):
         examined = np.zeros(len(scene.candidates), bool)
         while len(links := _links(node, ratios)):
             node = components(node.max() + 1, links)[node]
-            examined |= np.isin(pair_keys(scene.candidates.pairs), pair_keys(scene.edges.pairs))
+            examined |= rows_in(scene.edges.pairs, scene.candidates.pairs) >= 0
             grown = node
             for label in np.flatnonzero(np.bincount(node) > 1):
                 members, inside = np.flatnonzero(node == label), np.zeros(len(scene.views), bool)
@@ -88,7 +88,7 @@ class Hierarchical(Merger):
 
         # New local graphs hold only verified pairs, so a look-alike that was just refused cannot enter one.
         gaps = candidates.pairs[rows[true & ((by_rays > TIGHT) | (by_depth > 10 * TIGHT))]]
-        known = np.isin(pair_keys(candidates.pairs), pair_keys(scene.edges.pairs))
+        known = rows_in(scene.edges.pairs, candidates.pairs) >= 0
         scene = scene.replace(candidates=candidates.replace(aside=candidates.aside & ~known))
         trusted = scene.replace(candidates=scene.candidates.select(known))
         neighbours = Neighbours.of(trusted)

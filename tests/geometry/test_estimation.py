@@ -12,7 +12,7 @@ from recon.geometry.adjustment import FOCAL, Adjustment, adjust, free_intrinsics
 from recon.geometry.arrays import unit
 from recon.geometry.averaging import Motions, ScaleRatios, average_motions
 from recon.geometry.estimation import fit_relative_pose
-from recon.geometry.graphs import best_path_products, components, least_on_path, spanning_tree
+from recon.geometry.graphs import best_path_products, components, least_on_path, rows_in, spanning_tree
 from recon.geometry.linear import conjugate_gradients
 from recon.geometry.metrics import trajectory_error
 from recon.geometry.poses import compose, exp_rotation, invert, pose_at, rotation_angle, transform
@@ -135,3 +135,11 @@ def test_the_least_value_along_a_path():
     forest, ends = np.array([[0, 1], [2, 1], [2, 3], [4, 5]]), np.array([[0, 2], [3, 1], [0, 3], [0, 4], [5, 4]])
     found = least_on_path(6, forest, np.array([3.0, 5, 4, 9]), ends, 2)
     assert np.array_equal(found, [3, 4, np.nan, np.nan, 9], equal_nan=True)
+
+
+@given(seeds, st.integers(0, 20))
+def test_pairs_are_found_in_either_order(seed, count):
+    rng = np.random.default_rng(seed)
+    known, wanted = rng.integers(0, 6, (count, 2)), rng.integers(0, 6, (30, 2))
+    listed = np.sort(known).tolist()
+    assert rows_in(known, wanted).tolist() == [listed.index(p) if p in listed else -1 for p in np.sort(wanted).tolist()]
