@@ -54,7 +54,7 @@ def adjust(bundle: Bundle, adjustment: Adjustment) -> Bundle:
     if not len(bundle.tracks):
         return bundle
     problem = Problem(bundle, adjustment)
-    return minimize(bundle, problem.cost, problem.linearize, adjustment.iterations, adjustment.tolerance)
+    return minimize(bundle, problem.cost, problem.linearize, adjustment.iterations, adjustment.tolerance, problem.size)
 
 
 def resected(bundle: Bundle, loss: Loss, iterations: int = 8) -> Bundle:

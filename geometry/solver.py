@@ -15,6 +15,8 @@ State = TypeVar("State")
 
 DENSE_UNKNOWNS = 2000
 """Systems up to this size are solved as dense matrices."""
+_STIFF_UNKNOWNS = 600
+_LEAST_DAMPING = 1e-10
 
 
 @dataclass(frozen=True)
@@ -48,12 +50,15 @@ def minimize(
     linearize: Callable[[State], Callable[[float], State]],
     iterations: int = 50,
     tolerance: float = 1e-6,
+    unknowns: int = 0,
 ) -> State:
     """Lower `cost` until a step gains less than `tolerance` of it.
 
     `linearize(state)` gives a function from a damping factor to the state after that damped step.
     """
-    damping, current = 1e-5, cost(state)
+    # A chain's stiffness against bending falls with the fourth power of its length. Any more damping than that holds
+    # the bend in place, and the steps then gain so little that they pass for convergence.
+    damping, current = max(1e-5 / max(unknowns / _STIFF_UNKNOWNS, 1) ** 4, _LEAST_DAMPING), cost(state)
     for _ in range(iterations):
         step = linearize(state)
         while True:
@@ -67,7 +72,7 @@ def minimize(
             damping = max(damping * 10, 1e-6)
             if damping > 1e4 or -gain <= tolerance * current:
                 return state
-        state, current, damping = trial, current - gain, max(damping / 10, 1e-10)
+        state, current, damping = trial, current - gain, max(damping / 10, _LEAST_DAMPING)
         if gain <= tolerance * current:
             break
     return state
@@ -223,4 +228,4 @@ def minimize_terms(
     def cost(evaluated: tuple[State, Sequence[Term]]) -> float:
         return sum(term.cost for term in evaluated[1])
 
-    return minimize(evaluate(state), cost, linearize, iterations, tolerance)[0]
+    return minimize(evaluate(state), cost, linearize, iterations, tolerance, size)[0]

@@ -6,11 +6,12 @@ from hypothesis import strategies as st
 from scipy.optimize import least_squares
 from support import random_poses, rotation_errors, shaken, synthetic_bundle
 
-from recon.core import Cameras
+from recon.core import Cameras, Tracks
 from recon.geometry import solver
 from recon.geometry.adjustment import FOCAL, Adjustment, adjust, free_intrinsics
 from recon.geometry.arrays import unit
 from recon.geometry.averaging import Motions, ScaleRatios, average_motions
+from recon.geometry.bundle import Bundle
 from recon.geometry.estimation import fit_relative_pose
 from recon.geometry.graphs import best_path_products, components, least_on_path, rows_in, spanning_tree
 from recon.geometry.linear import conjugate_gradients
@@ -69,6 +70,21 @@ def test_adjustment_recovers_poses_and_every_intrinsic(solve, model):
     found = solve(start, Adjustment(free_intrinsics(start.cameras, *range(8)), iterations=100, tolerance=1e-10))
     assert np.allclose(found.cameras.params, truth.cameras.params, atol=0.02)
     assert rotation_errors(found.cam_from_world, truth.cam_from_world).max() < 0.005
+
+
+def test_adjustment_of_a_long_walk_does_not_stop_early():
+    rng, count, cameras = np.random.default_rng(0), 1000, Cameras.known((640, 480), (500, 500, 320, 240))
+    centres = np.arange(count)[:, None] * np.array([0.5, 0, 0])
+    point, step = np.indices((20 * (count - 4), 5)).reshape(2, -1)
+    xyz, view = (
+        centres[point[::5] // 20] + rng.uniform([-1, -2, 4], [3, 2, 8], (len(point) // 5, 3)),
+        point // 20 + step,
+    )
+    pixels = cameras.project(0, xyz[point] - centres[view]) + rng.normal(0, 0.1, (len(view), 2))
+    tracks = Tracks.from_labels(point, view, pixels, np.ones(len(view))).replace(xyz=xyz)
+    start = Bundle(pose_at(np.tile(np.eye(3), (count, 1, 1)), centres), np.zeros(count, np.int64), cameras, tracks)
+    found, best = (adjust(start, Adjustment(free_intrinsics(cameras), tolerance=each)) for each in (1e-4, 1e-12))
+    assert (found.errors**2).sum() - (best.errors**2).sum() < 4 * 0.1**2  # what four residuals are worth
 
 
 @given(seeds)
