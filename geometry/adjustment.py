@@ -1,6 +1,6 @@
 """Bundle adjustment on the shared solver."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -132,7 +132,7 @@ class Problem:
         in_parts(lambda p: reprojection.jacobians(*shared, point[p], view[p], weight[p], jacobian[p]), len(weight))
         return jacobian, bundle.residuals * weight[:, None]
 
-    def pose_steps(self, bundle: Bundle, residuals: Array) -> Array:
+    def pose_steps(self, bundle: Bundle, residuals: Iterable[Array]) -> Array:
         """The step of every pose for each of several sets of weighted residuals, in place of the real ones."""
         jacobian, residual = self.differentiate(bundle)
         equations, _, whitened = self.reduce(bundle, jacobian, residual, 1e-9)

@@ -5,21 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from recon.core import Array, Context, Scene
-from recon.geometry.adjustment import Adjustment, Problem
+from recon.geometry.adjustment import Adjustment, Problem, free_intrinsics
 from recon.geometry.arrays import norm
 from recon.geometry.bundle import Bundle
 from recon.geometry.poses import centres_of, rotate, transposed
-from recon.plugins.common.adjusting import noise
 from recon.plugins.common.ambiguity import unsettled_views
-from recon.plugins.common.calibration import required_intrinsics
 from recon.plugins.common.results import real_bundle
 
 _FEW_POINTS, _FEW_CONFIRMED = 30, 15
-_MAX_DOUBT = 0.14  # degrees. Errors are far from independent: the true one is often ten times the standard deviation.
+_MAX_DOUBT = 0.25  # degrees. No residual shows a bias that the poses have absorbed: the true error is often far larger.
 _MAX_ERROR = 0.002  # of the image diagonal
 _MIN_PARALLAX = 3.5  # degrees
 _MIN_TRAVEL = 0.15  # of the distance to the points
-_DRAWS = 8
+_DRAWS = 16
+_CELLS = 4  # along the longer side of an image
 
 
 @dataclass(frozen=True)
@@ -75,15 +74,18 @@ def _only_turns(bundle: Bundle, views: Array) -> bool:
 
 
 def _rotation_doubt(bundle: Bundle, component: Array) -> Array:
-    """The standard deviation of each view's rotation against the rest of its model, in degrees.
+    """The standard deviation of each view's rotation against the rest of its model, in degrees, given the lenses.
 
-    It is the spread of the steps that an adjustment would take if the residuals were fresh noise.
+    It is the spread of the steps that an adjustment would take if the residuals had other signs. Those in one part of
+    an image change together: matches that slide along one edge err alike, and many tell no more than a few.
     """
-    problem = Problem(bundle, Adjustment(required_intrinsics(bundle)))
-    draws = np.random.default_rng(0).standard_normal((_DRAWS, len(bundle.tracks.view), 2)) * noise(bundle)
-    turns = rotate(
-        transposed(np.nan_to_num(bundle.cam_from_world[:, :, :3])), problem.pose_steps(bundle, draws)[..., :3]
-    )
+    problem, tracks = Problem(bundle, Adjustment(free_intrinsics(bundle.cameras))), bundle.tracks
+    side = bundle.cameras.size[bundle.camera].max(1)[tracks.view, None]
+    column, row = np.clip(tracks.pixels / side * _CELLS, 0, _CELLS - 1).astype(int).T
+    cell, residuals = (tracks.view * _CELLS + row) * _CELLS + column, bundle.residuals * tracks.weight[:, None]
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (_DRAWS, len(component) * _CELLS**2, 1))
+    steps = problem.pose_steps(bundle, (residuals * each[cell] for each in signs))
+    turns = rotate(transposed(np.nan_to_num(bundle.cam_from_world[:, :, :3])), steps[..., :3])
     for label in range(component.max() + 1):
         turns[:, component == label] -= np.median(turns[:, component == label], axis=1, keepdims=True)
     return np.degrees(np.sqrt((turns**2).sum(2).mean(0)))

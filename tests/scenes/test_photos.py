@@ -33,6 +33,7 @@ def test_drone_photos_lie_at_their_gps_positions(scenes, tmp_path):
     origin = np.array(list(report(tmp_path)["models"][0]["origin"].values()))
     misses = centres_of(scene.poses.cam_from_world) - to_east_north_up(scene.views.gps, origin)
     assert np.sqrt((misses**2).sum(1).mean()) < 2
+    assert report(tmp_path)["verdict"] == "sound"
 
 
 def test_two_places_in_one_folder(scenes, tmp_path):
