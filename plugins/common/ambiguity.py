@@ -3,36 +3,60 @@
 import numpy as np
 
 from recon.core import Array, Candidates, Context, Scene
-from recon.geometry.graphs import least_on_path, spanning_tree
+from recon.geometry.graphs import components, least_on_path, spanning_tree
 from recon.plugins.common.local_models import world_model
 from recon.plugins.common.pairs import pair_arguments, verified
-from recon.plugins.common.verification import MAX_MISS, match_misses
+from recon.plugins.common.verification import MAX_MISS, TIGHT, match_misses
 from recon.plugins.common.viewgraph import STRONG
 
 _RIVAL = 0.7  # times the trust in the weakest link of the way that the model took
+_STRAINED = 10  # times the typical miss
+_STAND_IN = 0.5  # times the trust in a strained link
 
 
-def contradictions(scene: Scene, context: Context, pairs: Candidates) -> Array:
-    """How far the matches of some posed pairs miss, as a share of the image diagonal."""
+def misses(scene: Scene, context: Context, pairs: Candidates) -> Array:
+    """How far the matches of some posed pairs miss, by rays and by depth, as (2, n) shares of the image diagonal."""
     if not len(pairs):
-        return np.empty(0)
+        return np.empty((2, 0))
     found = context.map(
         "verifying", verified, (pair_arguments(scene, *each) for each in zip(pairs.pairs, pairs.effort, strict=True))
     )
-    return np.maximum(*match_misses(world_model(scene), pairs.pairs, found))
+    return np.array(match_misses(world_model(scene), pairs.pairs, found))
 
 
 def unsettled_views(scene: Scene, context: Context) -> Array:
+    """The views that some trusted matches would put elsewhere."""
+    count, candidates = len(scene.views), scene.candidates
+    component = scene.poses.component[candidates.pairs]
+    judged = candidates.select((candidates.trust > 0) & (np.ptp(component, axis=1) == 0) & (component[:, 0] >= 0))
+    tree, strong = spanning_tree(count, judged.pairs, judged.trust), judged.inliers >= STRONG
+    tree = tree[judged.inliers[tree] > 0]
+    asked, found = np.union1d(tree, np.flatnonzero(strong)), np.zeros((2, len(judged)))
+    found[:, asked] = misses(scene, context, judged.select(asked))
+    rivalled = _rivalled(scene.poses.component, judged, strong & (found.max(0) > 2 * MAX_MISS))
+    return rivalled | _strained(count, judged, tree, found[0])
+
+
+def _rivalled(component: Array, judged: Candidates, contradicts: Array) -> Array:
     """The views of each model that a pair contradicts which is about as trusted as the links it was built on."""
-    count, component = len(scene.views), scene.poses.component
-    judged = scene.candidates.select(
-        (scene.candidates.trust > 0) & (np.ptp(component[scene.candidates.pairs], axis=1) == 0)
-    )
-    judged = judged.select(component[judged.pairs[:, 0]] >= 0)
-    contradicts = judged.inliers >= STRONG
-    contradicts[contradicts] = contradictions(scene, context, judged.select(contradicts)) > 2 * MAX_MISS
-    links, rivals = judged.select(~contradicts), judged.select(contradicts)
+    count, links, rivals = len(component), judged.select(~contradicts), judged.select(contradicts)
     links = links.select(spanning_tree(count, links.pairs, links.trust))
     weakest = least_on_path(count, links.pairs, links.trust, rivals.pairs, count if len(rivals) else 0)
     # Any link on the way may be the false one, so no side of it is known to be right.
     return np.isin(component, component[rivals.pairs[rivals.trust > _RIVAL * weakest]])
+
+
+def _strained(count: int, judged: Candidates, tree: Array, by_rays: Array) -> Array:
+    """The smaller side of each link of the tree that fits badly, unless a pair that fits can stand in for it.
+
+    Tiles that were matched one tile along fit nearly, so they pass for a true link until the model is adjusted.
+    """
+    flagged = np.zeros(count, bool)
+    fits = by_rays <= max(2 * TIGHT, _STRAINED * np.median(by_rays[tree]) if len(tree) else 0)
+    for link in tree[~fits[tree]]:
+        holds = fits & (judged.trust > _STAND_IN * judged.trust[link])
+        holds[tree[tree != link]] = True
+        piece = components(count, judged.pairs[holds])
+        larger, smaller = np.sort(piece[judged.pairs[link]])
+        flagged |= (piece == smaller) & (smaller != larger)
+    return flagged

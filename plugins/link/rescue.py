@@ -10,7 +10,7 @@ from recon.core import MAX_EFFORT, Array, Context, Linker, Merger, Scene
 from recon.geometry.arrays import rank_within
 from recon.geometry.estimation import homography_share
 from recon.geometry.graphs import best_ranks, pair_keys, spanning_tree
-from recon.plugins.common.ambiguity import contradictions
+from recon.plugins.common.ambiguity import misses
 from recon.plugins.common.grouping import Neighbours
 from recon.plugins.common.merging import averaged
 from recon.plugins.common.pairs import pair_arguments, verified
@@ -76,7 +76,7 @@ def _defied(scene: Scene, context: Context) -> int:
     tree = tree[
         (np.ptp(component[tree], axis=1) == 0) & (component[tree, 0] >= 0) & (candidates.inliers[tree] >= STRONG)
     ]
-    return int((contradictions(scene, context, candidates.select(tree)) > 3 * MAX_MISS).sum())
+    return int((misses(scene, context, candidates.select(tree)).max(0) > 3 * MAX_MISS).sum())
 
 
 def _is_flat(scene: Scene, context: Context, pair: Array) -> bool:

@@ -56,10 +56,20 @@ def test_measured_depth_gives_poses_and_scale(tmp_path):
     )
 
 
-def test_gluemap_flags_a_fold_through_repeated_tiles(tmp_path):
-    tiled = render(tmp_path, views=12, width=400, overlap=0.7, heading=20, repeat=0.3, seed=201)
-    scene = pipelines.run("gluemap", tiled)
+@pytest.mark.parametrize(
+    ("name", "width", "repeat", "seed"), [("gluemap", 400, 0.3, 201), ("gluemap-fast", 800, 0.6, 1085)]
+)
+def test_views_that_repeated_tiles_misplace_are_flagged(tmp_path, name, width, repeat, seed):
+    tiled = render(tmp_path, views=12, width=width, overlap=0.7, heading=20, repeat=repeat, seed=seed)
+    scene = pipelines.run(name, tiled)
     assert len(scene.poses.models[0]) > 6 and all(flags_of_wrong_views(scene, tiled))
+
+
+def test_a_walk_that_drifts_along_blank_walls_is_not_called_sound(tmp_path):
+    walk = render(tmp_path, views=20, overlap=0.9, blank=0.6, seed=1020)
+    scene = pipelines.run("gluemap-fast", walk)
+    assert score(scene, walk) > 90 or report(walk / "recon")["verdict"] == "partial"
+    assert not any(view["flag"] for view in report(walk / "recon")["views"][:10])
 
 
 def test_patches_halve_the_error(room):
