@@ -79,6 +79,14 @@ def least_on_path(count: int, forest: Array, values: Array, ends: Array, most: i
     return np.where(ends[:, 0] == ends[:, 1], least, np.nan)
 
 
+def within(graph: Any, node: int, hops: int) -> Array:
+    """The nodes up to so many edges from one, in a matrix from `adjacency`."""
+    nodes = np.array([node])
+    for _ in range(hops):
+        nodes = np.union1d(nodes, graph[nodes].indices)
+    return nodes
+
+
 def diameter(count: int, pairs: Array) -> int:
     """The most edges on a shortest path between two connected nodes."""
     hops = scipy.sparse.csgraph.shortest_path(adjacency(count, pairs), unweighted=True)

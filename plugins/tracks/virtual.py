@@ -9,17 +9,19 @@ from annotated_types import Ge, Gt, Le
 
 from recon.core import Array, Context, LocalModel, Scene, Tracker, Tracks
 from recon.geometry.arrays import indices_by, unit
-from recon.geometry.graphs import components
+from recon.geometry.graphs import adjacency, components, within
 from recon.geometry.poses import invert, rotation_angle, transform, transposed
 from recon.plugins.common.local_models import confident_depths, in_frame, world_from_local
 
 _JITTER = 0.7  # of the log depth: points at one depth would let a turn pass for a step sideways
+_NEARER = 0.5  # times the depth, for the parallax that holds a position
 _OFF_PLANE = np.sin(np.radians(5))
 _DENSE = 0.6
 _FOCAL_DOUBT = 0.1  # of the log focal length
 _OVERRULED = 3.0  # in expected errors: a neighbour that the averaging turned further was wrong in that model
 _MOST_NEIGHBOURS = 25
 _DISTANT = 4  # views that are no neighbours: without them the scale drifts within a model
+_REACH = 6  # edges. Models tell their scales by depth, which only the averaging heard: so its tracks reach across them.
 _INDEPENDENT = 4  # neighbours: more tell no more, as one model made all their errors
 _TIE = 100  # the tracks of three views or more that tie two views firmly
 
@@ -36,7 +38,7 @@ class Virtual(Tracker):
     """Which views get them: those that the real tracks hold weakly, or all."""
     count: Annotated[int, Ge(10)] = 100
     """Tracks for each view, if one local model holds it."""
-    global_share: Annotated[float, Ge(0), Le(1)] = 0.7
+    global_share: Annotated[float, Ge(0), Le(1)] = 0.3
     """The share that follows the global poses. The rest are drawn again for each local model."""
     error: Annotated[float, Gt(0)] = 2.0
     """Their expected error, in degrees."""
@@ -54,18 +56,20 @@ class Virtual(Tracker):
         edges = edges.select(np.argsort(-edges.weight, kind="stable"))
         chosen = _weakly_held(scene, edges.pairs) if self.views == "weak" else scene.poses.posed
         found, ends = [Tracks.empty()], edges.pairs.ravel()
+        graph = adjacency(len(scene.views), edges.pairs)
         for view, own in indices_by(ends).items():
             if chosen[view]:
-                found += self._around(scene, placed, view, ends[own ^ 1], edges.local[own // 2])
+                reach = within(graph, view, _REACH if self.views == "weak" else 0)
+                found += self._around(scene, placed, view, ends[own ^ 1], edges.local[own // 2], reach)
         tracks = Tracks.concatenate(found)
         return _with_focal_priors(scene, tracks.view).with_tracks("virtual", tracks)
 
     def _around(
-        self, scene: Scene, models: dict[int, LocalModel], view: int, others: Array, origin: Array
+        self, scene: Scene, models: dict[int, LocalModel], view: int, others: Array, origin: Array, reach: Array
     ) -> list[Tracks]:
         """A view's tracks, given the other end and the model of each of its edges, the best first."""
         rng, anchored = np.random.default_rng(view), round(self.global_share * self.count)
-        views = np.array([view, *dict.fromkeys(others)][: 1 + _MOST_NEIGHBOURS])
+        views = _with_distant(np.array([view, *dict.fromkeys(others)]), reach, rng)
         points = _points(models[origin[0]], view, anchored, rng)
         found = [self._seen(scene, views, scene.poses.cam_from_world[views], points)]
         # Every model that the averaging heard is heard again, or the adjustment would know less than its start.
@@ -77,9 +81,8 @@ class Virtual(Tracker):
 
     def _witnesses(self, scene: Scene, model: LocalModel, near: Array, rng: np.random.Generator) -> tuple[Array, Array]:
         """A view and its neighbours, and a few more of a model's views, with the model's poses for them."""
-        near, component = near[: 1 + _MOST_NEIGHBOURS], scene.poses.component
-        rest = np.setdiff1d(model.view[component[model.view] == component[near[0]]], near)
-        views = np.append(near, rng.permutation(rest)[:_DISTANT])
+        component = scene.poses.component
+        views = _with_distant(near, model.view[component[model.view] == component[near[0]]], rng)
         poses = model.cam_from_local[model.rows_of(views)]
         turns = transposed(scene.poses.cam_from_world[views, :, :3]) @ poses[:, :, :3]
         upheld = rotation_angle(turns[0], turns) < _OVERRULED * self.error
@@ -94,6 +97,12 @@ class Virtual(Tracker):
         tracks = Tracks.from_labels(point, views[row], seen[:, :2] / seen[:, 2:], weight)
         xyz = transform(invert(scene.poses.cam_from_world[views[0]]), points)
         return tracks.replace(xyz=xyz).observed(np.abs(seen[:, 2]) > _OFF_PLANE)
+
+
+def _with_distant(near: Array, pool: Array, rng: np.random.Generator) -> Array:
+    """A view and its best neighbours, and a few others drawn from a pool."""
+    near = near[: 1 + _MOST_NEIGHBOURS]
+    return np.append(near, rng.permutation(np.setdiff1d(pool, near))[:_DISTANT])
 
 
 def _with_focal_priors(scene: Scene, views: Array) -> Scene:
@@ -111,12 +120,12 @@ def _is_dense(model: LocalModel) -> bool:
 
 
 def _points(model: LocalModel, view: int, count: int, rng: np.random.Generator) -> Array:
-    """Random points in a view's frame, around the depth that a model gives it."""
+    """Random points in a view's frame, somewhat nearer than the depth that a model gives it."""
     row = model.rows_of(np.array(view))
     pixels = rng.random((count, 2)) * model.cameras.size[row]
     low, middle, high = np.percentile(confident_depths(model, row), [25, 50, 75])
     depth = model.depth_at(row, pixels)[0]
-    depth = np.where((low <= depth) & (depth <= high), depth, middle) * np.exp(rng.normal(0, _JITTER, count))
+    depth = np.where((low <= depth) & (depth <= high), depth, middle) * rng.lognormal(np.log(_NEARER), _JITTER, count)
     rays = model.cameras.rays(row, pixels)
     return rays * (depth / rays[:, 2])[:, None]
 

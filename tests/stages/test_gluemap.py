@@ -54,8 +54,7 @@ def test_a_network_places_every_view(name, backbone, sparse):
         assert rotation_errors(after.poses.cam_from_world, true_poses(after.views, folder)).max() < 5
         assert score(before, folder, 20) > 75
         gains.append(score(after, folder, 20) - score(before, folder, 20))
-    # Where nothing matches, adjustment only weighs the same guesses anew, so one scene may lose a little by chance.
-    assert np.mean(gains) > 0.5 and min(gains) >= -1
+    assert np.mean(gains) > 0.5 and min(gains) >= 0
 
 
 @pytest.mark.parametrize("name", ["gluemap", "gluemap-fast"])
