@@ -65,6 +65,19 @@ def test_views_that_repeated_tiles_misplace_are_flagged(tmp_path, name, width, r
     assert len(scene.poses.models[0]) > 6 and all(flags_of_wrong_views(scene, tiled))
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"views": 8, "width": 800, "blank": 0.3, "seed": 1414},
+        {"views": 12, "width": 480, "heading": 20, "repeat": 0.3, "seed": 1369},
+    ],
+    ids=["a lone panel", "false points on tiles"],
+)
+def test_a_view_that_sees_few_known_points_is_placed_right(tmp_path, options):
+    walk = render(tmp_path, overlap=0.7, **options)
+    assert score(pipelines.run("gluemap-fast", walk), walk) > 98
+
+
 def test_a_walk_that_drifts_along_blank_walls_is_not_called_sound(tmp_path):
     walk = render(tmp_path, views=20, overlap=0.9, blank=0.6, seed=1020)
     scene = pipelines.run("gluemap-fast", walk)

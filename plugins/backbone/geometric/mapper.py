@@ -147,13 +147,19 @@ class Mapper:
             along = -(np.cross(seen, rotate(step[:, :3], local)) * across).sum(1) / ((across**2).sum(1) + 1e-30)
             return pose(step[:, :3], step[:, 3] * np.median(along))
 
-        def fits(step: Array) -> Array:
-            return norm(self.cameras.project(camera[1], transform(step, local)) - pixels) * weight < _MAX_POSE_ERROR
+        def errors(step: Array) -> Array:
+            return norm(self.cameras.project(camera[1], transform(step, local)) - pixels) * weight
+
+        def merit(step: Array) -> float:
+            # A wall's twin pose fits the pair as well, and the strip nearly: only how closely it fits tells them apart.
+            strip = np.sum(errors(step) < _MAX_POSE_ERROR) + np.nansum(_LOSS.slope(errors(step) ** 2))
+            return pose_support(step, first, second, tolerance) + float(strip)
 
         first, second = rays.swapaxes(0, 1)
         steps = compose(found, invert(self.poses[partner])), *map(at_distance, relative_poses(first, second, tolerance))
-        best = max(steps, key=lambda step: pose_support(step, first, second, tolerance) + fits(step).sum())
-        return compose(best, self.poses[partner]), fits(best)
+        best = max(steps, key=merit)
+        upheld = pose_support(best, first, second, tolerance) > len(links) / 2  # or the points are a look-alike's
+        return compose(best, self.poses[partner]), upheld & (errors(best) < _MAX_POSE_ERROR)
 
     def _triangulate(self, links: Array, max_error: float) -> None:
         """Make points of the links that have none, and let all the links join the points that they fit."""
