@@ -27,6 +27,12 @@ def require_model(scene: Scene, context: Context) -> None:
     """Raise, with the cause, if no view has a pose."""
     if scene.poses.posed.any():
         return
+    advice = "" if context.tool("backbone").uses_network(context) else ", or `recon models install da3` adds a network"
+    if not len(scene.candidates):  # nothing was to be matched, as in a video's chunks
+        raise NothingReconstructed(
+            f"The {len(scene.views)} images could not be followed as a video: that takes texture, small steps, and a "
+            f"camera that travels{advice}. For photos, use the pipeline gluemap-fast."
+        )
     matched = scene.candidates.select(scene.candidates.inliers > 0)
     if len(matched):
         sample = matched.select(np.argsort(-matched.inliers)[spread(len(matched), 20)])
@@ -38,7 +44,6 @@ def require_model(scene: Scene, context: Context) -> None:
             "The images match, but too little to be placed: take more, with more overlap, or if the lens is a "
             "fisheye, add --set source.auto.camera_model=OPENCV_FISHEYE."
         )
-    advice = "" if context.tool("backbone").uses_network(context) else ", or `recon models install da3` adds a network"
     raise NothingReconstructed(
         f"No two of the {len(scene.views)} images share enough detail: they must overlap and have texture{advice}."
     )

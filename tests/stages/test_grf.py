@@ -8,6 +8,7 @@ from evo.tools import file_interface
 from support import frames_in, render, report, true_poses, write_video
 
 from recon import pipelines
+from recon.core import NothingReconstructed
 from recon.geometry.metrics import trajectory_error
 from recon.geometry.poses import invert
 from recon.plugins.common.colmap_reading import read_model
@@ -61,6 +62,11 @@ def test_a_cut_gives_two_models(walk, tmp_path):
     scene = run_on(frames_in(walk) + frames_in(elsewhere), tmp_path)
     assert scene.poses.component.tolist() == [0] * 90 + [1] * 40
     assert trajectory_error(scene.poses.cam_from_world[:90], truth_of(walk)) < 0.01
+
+
+def test_photos_far_apart_are_sent_to_another_pipeline(tmp_path):
+    with pytest.raises(NothingReconstructed, match="For photos, use the pipeline gluemap-fast"):
+        pipelines.run("grf", render(tmp_path, views=5, width=320, overlap=0.3))
 
 
 def test_a_loop_is_closed_in_a_folder_of_frames(tmp_path):
