@@ -26,15 +26,14 @@ def misses(scene: Scene, context: Context, pairs: Candidates) -> Array:
 
 def unsettled_views(scene: Scene, context: Context) -> Array:
     """The views that some trusted matches would put elsewhere."""
-    count, candidates = len(scene.views), scene.candidates
+    candidates = scene.candidates
     component = scene.poses.component[candidates.pairs]
     judged = candidates.select((candidates.trust > 0) & (np.ptp(component, axis=1) == 0) & (component[:, 0] >= 0))
-    tree, strong = spanning_tree(count, judged.pairs, judged.trust), judged.inliers >= STRONG
-    tree = tree[judged.inliers[tree] > 0]
-    asked, found = np.union1d(tree, np.flatnonzero(strong)), np.zeros((2, len(judged)))
-    found[:, asked] = misses(scene, context, judged.select(asked))
-    rivalled = _rivalled(scene.poses.component, judged, strong & (found.max(0) > 2 * MAX_MISS))
-    return rivalled | _strained(count, judged, tree, found[0])
+    matched, found = judged.inliers > 0, np.zeros((2, len(judged)))
+    found[:, matched] = misses(scene, context, judged.select(matched))
+    contradicts = (judged.inliers >= STRONG) & (found.max(0) > 2 * MAX_MISS)
+    rivalled = _rivalled(scene.poses.component, judged, contradicts)
+    return rivalled | _strained(len(scene.views), judged.select(matched), found[0, matched])
 
 
 def _rivalled(component: Array, judged: Candidates, contradicts: Array) -> Array:
@@ -46,12 +45,12 @@ def _rivalled(component: Array, judged: Candidates, contradicts: Array) -> Array
     return np.isin(component, component[rivals.pairs[rivals.trust > _RIVAL * weakest]])
 
 
-def _strained(count: int, judged: Candidates, tree: Array, by_rays: Array) -> Array:
-    """The smaller side of each link of the tree that fits badly, unless a pair that fits can stand in for it.
+def _strained(count: int, judged: Candidates, by_rays: Array) -> Array:
+    """The smaller side of each most trusted link that fits badly, unless a pair that fits can stand in for it.
 
     Tiles that were matched one tile along fit nearly, so they pass for a true link until the model is adjusted.
     """
-    flagged = np.zeros(count, bool)
+    flagged, tree = np.zeros(count, bool), spanning_tree(count, judged.pairs, judged.trust)
     fits = by_rays <= max(2 * TIGHT, _STRAINED * np.median(by_rays[tree]) if len(tree) else 0)
     for link in tree[~fits[tree]]:
         holds = fits & (judged.trust > _STAND_IN * judged.trust[link])

@@ -21,7 +21,7 @@ _FOCAL_DOUBT = 0.1  # of the log focal length
 _OVERRULED = 3.0  # in expected errors: a neighbour that the averaging turned further was wrong in that model
 _MOST_NEIGHBOURS = 25
 _DISTANT = 4  # views that are no neighbours: without them the scale drifts within a model
-_REACH = 6  # edges. Models tell their scales by depth, which only the averaging heard: so its tracks reach across them.
+_REACH = 6  # edges, for the global tracks: only the averaging knows the models' relative scales from their depths
 _INDEPENDENT = 4  # neighbours: more tell no more, as one model made all their errors
 _TIE = 100  # the tracks of three views or more that tie two views firmly
 
