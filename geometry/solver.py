@@ -228,4 +228,4 @@ def minimize_terms(
     def cost(evaluated: tuple[State, Sequence[Term]]) -> float:
         return sum(term.cost for term in evaluated[1])
 
-    return minimize(evaluate(state), cost, linearize, iterations, tolerance, size)[0]
+    return minimize(evaluate(state), cost, linearize, iterations, tolerance)[0]
