@@ -19,7 +19,14 @@ SIMULATED = {"backbone": "simulated"}
 @pytest.fixture(scope="module")
 def sparse(tmp_path_factory):
     """Walks along blank walls. Their straight edges give a few false matches, and their texture is nearly flat."""
-    options = [(20, 640, 0.6, 1), (20, 640, 0.6, 2), (16, 320, 0.6, 1), (20, 480, 0.5, 6), (40, 320, 0.6, 14)]
+    options = [
+        (20, 640, 0.6, 1),
+        (20, 640, 0.6, 2),
+        (16, 320, 0.6, 1),
+        (20, 480, 0.5, 6),
+        (40, 320, 0.6, 14),
+        (30, 480, 0.6, 63),
+    ]
     return [
         render(tmp_path_factory.mktemp("sparse"), views=views, width=width, overlap=overlap, blank=0.8, seed=seed)
         for views, width, overlap, seed in options

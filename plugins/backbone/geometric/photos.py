@@ -18,7 +18,8 @@ from recon.plugins.common.pairs import MIN_INLIERS, Verified, gather_keypoints, 
 
 _SEEDS_COMPARED = 10
 _SEEDS_TRIED = 3
-_FEW = 6  # views: more than these outgrow a wrong focal length
+_FEW, _MANY = 6, 12  # views: few may keep a wrong focal length, and many outgrow it
+_LONG = 1.15  # times the guessed focal length
 _WIDE = 0.8  # of the guessed focal length: 29 mm on film, between a phone's lens and a normal one
 _MIN_PARALLAX = 1.0  # degrees
 
@@ -64,7 +65,7 @@ def best_model(
                 grown.append(bundle)
                 if _posed(bundle) >= reachable:
                     break
-        if any(_posed(bundle) > _FEW for bundle in grown):
+        if any(map(_is_settled, grown)):
             break
     return max(grown, key=_merit, default=None)
 
@@ -75,6 +76,12 @@ def _starts(cameras: Cameras, focals: Array) -> Iterator[Cameras]:
     common = np.where((cameras.doubt > 0.2) & ~cameras.fisheye, _WIDE * cameras.prior[:, 0], focals)
     if np.abs(np.log(common / focals)).max() > 0.1:
         yield cameras.with_focal(common)
+
+
+def _is_settled(bundle: Bundle) -> bool:
+    """Whether another start would be wasted. A wall errs toward a long lens, so that takes more views to believe."""
+    zoom = np.median((bundle.cameras.focal / bundle.cameras.prior[:, 0])[bundle.camera[bundle.support > 0]])
+    return _posed(bundle) > (_MANY if zoom > _LONG else _FEW)
 
 
 def _merit(bundle: Bundle) -> tuple[int, float]:
