@@ -35,9 +35,12 @@ def reconstruct_photos(group: Group, context: Context) -> Bundle | None:
     reachable = int((components(len(group.views), pairs) == 0).sum())
 
     cameras, camera = group.cameras, group.views.camera
-    best = best_model(keypoints, pairs, found, cameras, camera, reachable)
+    grown = _grown(keypoints, pairs, found, cameras, camera, reachable)
+    best = max(grown, key=_merit, default=None)
     stuck = not best or _posed(best) < min(3, reachable)
-    if cameras.assumed.any() and (stuck or (best and sharing_is_doubtful(best, Loss("cauchy", 2.0), 0.06).any())):
+    # A wrong focal length can pass for the one that all share, so every sizeable start may raise the doubt.
+    doubts = (sharing_is_doubtful(b, Loss("cauchy", 2.0), 0.06).any() for b in grown if b is best or _posed(b) > _FEW)
+    if cameras.assumed.any() and (stuck or any(doubts)):
         label = np.where(cameras.assumed[camera], len(cameras) + np.arange(len(camera)), camera)
         _, first, own = np.unique(label, return_index=True, return_inverse=True)
         separate = best_model(keypoints, pairs, found, cameras.select(camera[first]), own, reachable)
@@ -55,6 +58,12 @@ def best_model(
     keypoints: Keypoints, pairs: Array, found: list[Verified], cameras: Cameras, camera: Array, reachable: int
 ) -> Bundle | None:
     """The largest model that grows from one of the best pairs. It stops trying once `reachable` views are posed."""
+    return max(_grown(keypoints, pairs, found, cameras, camera, reachable), key=_merit, default=None)
+
+
+def _grown(
+    keypoints: Keypoints, pairs: Array, found: list[Verified], cameras: Cameras, camera: Array, reachable: int
+) -> list[Bundle]:
     matrices = np.array([each.fundamental for each in found])
     weights, fitted = np.array([min(len(each) / 100, 1) for each in found]), matrices.any((1, 2))
     focals = focals_from_fundamentals(cameras, camera[pairs[fitted]], matrices[fitted], weights[fitted])
@@ -67,7 +76,7 @@ def best_model(
                     break
         if any(map(_is_settled, grown)):
             break
-    return max(grown, key=_merit, default=None)
+    return grown
 
 
 def _starts(cameras: Cameras, focals: Array) -> Iterator[Cameras]:
