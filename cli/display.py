@@ -1,7 +1,6 @@
 """Progress bars and the closing summary. Users' text is never read as markup."""
 
 import contextlib
-import json
 import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from rich.console import Console
 from recon.cli.listing import name_broken_plugins
 from recon.core import Scene
 from recon.pipelines import Progress
+from recon.plugins.common.diagnosis import unregistered_images
 from recon.plugins.common.results import real_bundle
 
 out, err = (
@@ -41,14 +41,15 @@ class _Bars(Progress, logging.Handler):
 
 
 @contextlib.contextmanager
-def progress_bars() -> Iterator[Progress]:
-    """A bar for the step at hand, on a terminal. recon's log goes above it."""
+def progress_bars(verbose: bool = False) -> Iterator[Progress]:
+    """A bar for the step at hand, on a terminal. recon's log goes above it, and with `verbose` every decision."""
     name_broken_plugins()
     columns = rich.progress.TextColumn("{task.description}", markup=False), rich.progress.BarColumn()
     clock = rich.progress.MofNCompleteColumn(), rich.progress.TimeElapsedColumn()
     with rich.progress.Progress(*columns, *clock, console=err, transient=True, disable=not err.is_terminal) as bars:
         handler, logger = _Bars(bars), logging.getLogger("recon")
         logger.setLevel(logging.INFO)
+        handler.setLevel(logging.DEBUG if verbose else logging.INFO)
         logger.addHandler(handler)
         try:
             yield handler
@@ -72,12 +73,12 @@ def print_summary(scene: Scene, folder: Path) -> None:
     error = f", mean reprojection error {bundle.errors.mean():.2f} px" if len(bundle.tracks) else ""
     out.print(f"Registered {sum(sizes)} of {len(scene.views)} views{parts}: {len(bundle.tracks):,} points{error}.")
     exports = [step["name"] for step in steps if step["kind"] == "export"]
-    if "report" in exports:
-        report = json.loads((folder / "report.json").read_bytes())
-        for view in report["left_out"][:_MOST_LISTED]:
-            out.print(f"Left out {view['name']}: {view['reason']}.")
-        out.print(report["summary"], style={"sound": "green", "partial": "yellow", "unsound": "red"}[report["verdict"]])
-        for line in report["notes"] + [each for each in report["advice"] if each not in report["summary"]]:
+    for name, reason in list(unregistered_images(scene).items())[:_MOST_LISTED]:
+        out.print(f"Left out {name}: {reason}.")
+    if found := scene.assessment:
+        out.print(found.summary, style={"sound": "green", "partial": "yellow", "unsound": "red"}[found.verdict])
+        notes = dict.fromkeys(note.text for note in scene.notes if not note.image)
+        for line in [*notes, *(each for each in found.advice if each not in found.summary)]:
             out.print(line)
     places = {"colmap": f"Model: {folder / 'sparse' / '0'}", "report": f"Report: {folder / 'report.html'}"}
     for name in exports:

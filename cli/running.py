@@ -23,11 +23,12 @@ def pipeline(
     export: Annotated[list[str] | None, Option(metavar="NAME", help="Write this too, such as splat.")] = None,
     fresh: Annotated[bool, Option("--fresh", help="Ignore the cache of earlier runs.")] = False,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Spread the work over a Dask cluster.")] = None,
+    verbose: Annotated[bool, Option("--verbose", help="Print the log that goes to OUT/recon.log.")] = False,
 ) -> None:
     """Reconstruct a scene."""
     exports = [each for names in export or [] for each in names.split(",")]
     arguments = {"use": assignments(use), "options": assignments(settings), "start": start, "depth": depth}
-    _run(name, scene, out, export=exports, fresh=fresh, scheduler=scheduler, **arguments)
+    _run(name, scene, out, verbose, export=exports, fresh=fresh, scheduler=scheduler, **arguments)
 
 
 def demo(folder: Annotated[Path, Argument(metavar="[DIR]", help="Where it all goes.")] = Path("recon-demo")) -> None:
@@ -95,11 +96,11 @@ def assignments(texts: list[str] | None) -> dict[str, str]:
     return {name.strip(): value.strip() for name, value in (text.split("=", 1) for text in texts or [])}
 
 
-def _run(name: str, scene: Path, out: Path | None, **arguments: Any) -> None:
+def _run(name: str, scene: Path, out: Path | None, verbose: bool = False, **arguments: Any) -> None:
     from recon import pipelines
     from recon.cli.display import print_summary, progress_bars
     from recon.pipelines.runner import output_folder
 
-    with progress_bars() as progress:
+    with progress_bars(verbose) as progress:
         result = pipelines.run(name, scene, out, progress=progress, **arguments)
     print_summary(result, output_folder(scene, out))

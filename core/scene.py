@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from recon.core.answers import Group, LocalModel
+from recon.core.view_graph import Candidates
 from recon.core.views import Views
 from recon.geometry.arrays import Array, Record, Table
 from recon.geometry.bundle import Bundle
@@ -14,42 +15,8 @@ from recon.geometry.cameras import Cameras
 from recon.geometry.graphs import largest_first
 from recon.geometry.tracks import Tracks
 
-Part = Literal["views", "candidates", "locals", "edges", "poses", "tracks", "constraints"]
-"""What a step can need or give. `views` comes with the cameras, and `constraints` are tracks that are no points."""
-
-
-def _pairs(pairs: Any) -> Array:
-    return np.asarray(pairs, np.int64).reshape(-1, 2)
-
-
-@dataclass(frozen=True, eq=False)
-class Candidates(Table):
-    """Pairs of views that may overlap, each once, with the lower view first."""
-
-    pairs: Array
-    score: Array
-    """How alike retrieval found them, from 0 to 1."""
-    effort: Array
-    """The effort at which the pair was matched."""
-    inliers: Array
-    """Its verified matches; -1 if it has not been tried."""
-    trust: Array
-    """The odds that it shows one place and no look-alike; 0 if it has not been judged."""
-    aside: Array
-    """Whether it is kept out of groups, as it may be a look-alike, until the poses verify it."""
-
-    @classmethod
-    def untried(cls, pairs: Any = (), score: Any = ()) -> Self:
-        """Candidates as retrieval finds them."""
-        count = len(pairs)
-        return cls(
-            _pairs(pairs),
-            np.asarray(score, float),
-            np.zeros(count, np.int64),
-            np.full(count, -1),
-            np.zeros(count),
-            np.zeros(count, bool),
-        )
+Part = Literal["views", "cameras", "candidates", "locals", "edges", "poses", "tracks", "constraints", "assessment"]
+"""What a step can need, give or change. `constraints` are the tracks that are no points."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,7 +34,8 @@ class Edges(Table):
     @classmethod
     def of(cls, pairs: Any = (), weight: Any = (), local: int = -1, loop: bool = False) -> Self:
         """Edges of one origin."""
-        return cls(_pairs(pairs), np.asarray(weight, float), np.full(len(pairs), local), np.full(len(pairs), loop))
+        pairs = np.asarray(pairs, np.int64).reshape(-1, 2)
+        return cls(pairs, np.asarray(weight, float), np.full(len(pairs), local), np.full(len(pairs), loop))
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +64,11 @@ class Poses(Table):
         """Which views have a pose."""
         return self.component >= 0
 
+    def together(self, pairs: Array) -> Array:
+        """Which of (m, 2) pairs have both views in one component."""
+        first, second = self.component[pairs.T]
+        return (first == second) & (first >= 0)
+
     @property
     def models(self) -> list[Array]:
         """The views of each component."""
@@ -108,6 +81,18 @@ class Note(Record):
 
     text: str
     image: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Assessment(Record):
+    """How far a finished model can be trusted."""
+
+    verdict: Literal["sound", "partial", "unsound"]
+    summary: str
+    """The verdict and its causes, as a sentence for the user."""
+    flags: Array
+    """(views,) why each view's pose may be wrong; empty where nothing speaks against it."""
+    advice: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,6 +109,8 @@ class Scene(Record):
     notes: tuple[Note, ...] = ()
     extras: Mapping[str, Any] = field(default_factory=dict)
     """Arrays, numbers and text, or lists and dicts of them, each under the name of the plugin that made it."""
+    assessment: Assessment | None = None
+    """The verdict, once an `assess` step has run. `recon.pipelines.run` always gives one."""
 
     @classmethod
     def empty(cls) -> Self:
@@ -152,11 +139,12 @@ class Scene(Record):
         return self.replace(notes=(*self.notes, *notes))
 
     def group(self, members: Array, consecutive: bool = False) -> Group:
-        """Some views, with the pairs among them that are known to match and not set aside."""
-        row = np.full(len(self.views), -1)
-        row[members] = np.arange(len(members))
-        pairs = row[self.candidates.pairs]
-        inside = (pairs >= 0).all(1) & (self.candidates.inliers > 0) & ~self.candidates.aside
+        """Some views, with the verified pairs among them."""
+        candidates = self.candidates
+        rows = candidates.rows_within(members)
+        rows = rows[candidates.verified[rows]]
+        order = np.argsort(members)
+        pairs = order[np.searchsorted(members, candidates.pairs[rows], sorter=order)]
         used, camera = np.unique(self.views.camera[members], return_inverse=True)
         views = self.views.select(members).replace(camera=camera)
-        return Group(views, self.cameras.select(used), pairs[inside], self.candidates.effort[inside], consecutive)
+        return Group(views, self.cameras.select(used), pairs, candidates.effort[rows], consecutive)

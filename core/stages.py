@@ -43,6 +43,8 @@ class Step(Stage, ABC):
 
     needs: ClassVar[Parts] = ()
     gives: ClassVar[Parts] = ()
+    changes: ClassVar[Parts] = ()
+    """What it may write besides what it gives, its notes and its extras. The runner holds it to that."""
     files: ClassVar[tuple[str, ...]] = ()
     """Files that it always writes. A run that would have to write over someone else's is refused at the start."""
 
@@ -55,7 +57,7 @@ class Source(Step):
     """Lists the views at `context.input`, with their cameras."""
 
     kind = "source"
-    gives: ClassVar[Parts] = ("views",)
+    gives: ClassVar[Parts] = ("views", "cameras")
 
 
 class Retriever(Step):
@@ -66,12 +68,29 @@ class Retriever(Step):
     gives: ClassVar[Parts] = ("candidates",)
 
 
+class GraphBuilder(Step):
+    """Matches and verifies enough of the candidates to hold the views together."""
+
+    kind = "graph"
+    needs: ClassVar[Parts] = ("candidates",)
+    changes: ClassVar[Parts] = ("candidates",)
+
+
+class Calibrator(Step):
+    """Estimates each camera's intrinsics for the whole scene, and which views share one."""
+
+    kind = "calibrate"
+    needs: ClassVar[Parts] = ("views",)
+    changes: ClassVar[Parts] = ("cameras",)
+
+
 class Clusterer(Step):
     """Splits the views into groups, has each reconstructed, and verifies the results."""
 
     kind = "cluster"
     needs: ClassVar[Parts] = ("candidates",)
     gives: ClassVar[Parts] = ("locals", "edges")
+    changes: ClassVar[Parts] = ("candidates", "cameras")
 
 
 class Merger(Step):
@@ -80,6 +99,7 @@ class Merger(Step):
     kind = "merge"
     needs: ClassVar[Parts] = ("locals", "edges")
     gives: ClassVar[Parts] = ("poses",)
+    changes: ClassVar[Parts] = ("cameras", "candidates", "locals", "edges")
 
 
 class Mapper(Step):
@@ -88,6 +108,7 @@ class Mapper(Step):
     kind = "map"
     needs: ClassVar[Parts] = ("candidates",)
     gives: ClassVar[Parts] = ("poses", "tracks", "edges")
+    changes: ClassVar[Parts] = ("cameras", "candidates")
 
 
 class Linker(Step):
@@ -96,6 +117,7 @@ class Linker(Step):
     kind = "link"
     needs: ClassVar[Parts] = ("poses",)
     gives: ClassVar[Parts] = ("edges",)
+    changes: ClassVar[Parts] = ("cameras", "candidates", "locals", "poses", "tracks")
 
 
 class Tracker(Step):
@@ -111,6 +133,15 @@ class Refiner(Step):
 
     kind = "refine"
     needs: ClassVar[Parts] = ("poses", "tracks")
+    changes: ClassVar[Parts] = ("cameras", "poses", "tracks")
+
+
+class Assessor(Step):
+    """Flags the views that may be wrong, and gives the verdict."""
+
+    kind = "assess"
+    needs: ClassVar[Parts] = ("poses",)
+    gives: ClassVar[Parts] = ("assessment",)
 
 
 class Exporter(Step):
@@ -183,6 +214,9 @@ class DepthEstimator(Stage, ABC):
         return None
 
 
-STEP_KINDS = ("source", "retrieve", "cluster", "merge", "map", "link", "tracks", "refine", "export")
+STEP_KINDS = (
+    "source", "retrieve", "graph", "calibrate", "cluster", "merge", "map", "link", "tracks", "refine", "assess",
+    "export",
+)  # fmt: skip
 TOOL_KINDS = ("features", "matcher", "judge", "backbone", "depth")
 """A tool may use those before it, and a backbone may use measured depth."""

@@ -42,6 +42,8 @@ class Adjustment:
     priors: PosePriors | None = None
     virtual: float = 1.0
     """A factor on the cost of virtual tracks."""
+    name: str = ""
+    """If it is given, the solver logs how it ended."""
 
 
 def free_intrinsics(cameras: Cameras, *columns: int) -> Array:
@@ -54,7 +56,8 @@ def adjust(bundle: Bundle, adjustment: Adjustment) -> Bundle:
     if not len(bundle.tracks):
         return bundle
     problem = Problem(bundle, adjustment)
-    return minimize(bundle, problem.cost, problem.linearize, adjustment.iterations, adjustment.tolerance, problem.size)
+    limits = adjustment.iterations, adjustment.tolerance
+    return minimize(bundle, problem.cost, problem.linearize, *limits, problem.size, adjustment.name)
 
 
 def resected(bundle: Bundle, loss: Loss, iterations: int = 8) -> Bundle:

@@ -39,6 +39,13 @@ class Table(Record):
         """The rows picked by an index array or a mask."""
         return type(self)(**{name: column[rows] for name, column in self.fields().items()})
 
+    def assign(self, rows: Any, **values: Any) -> Self:
+        """A copy in which some columns have new values at the rows picked by an index array or a mask."""
+        columns = {name: getattr(self, name).copy() for name in values}
+        for name, column in columns.items():
+            column[rows] = values[name]
+        return self.replace(**columns)
+
     @classmethod
     def concatenate(cls, tables: Sequence[Self]) -> Self:
         """The rows of several tables, in order."""
@@ -58,6 +65,12 @@ def norm(vectors: Array) -> Array:
 def offsets_of(lengths: Any) -> Array:
     """Where each of several runs starts in a flat array, with the total at the end."""
     return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
+
+
+def ranges(starts: Array, stops: Array) -> Array:
+    """The integers of several half-open ranges, one range after another."""
+    offsets = offsets_of(stops - starts)
+    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], stops - starts)
 
 
 def rank_within(groups: Array, scores: Array) -> Array:

@@ -105,7 +105,8 @@ def average_centres(rotations: Array, motions: Motions, ratios: ScaleRatios, dep
     def move(state: tuple[Array, Array], step: Array) -> tuple[Array, Array]:
         return state[0] + step[centre_columns], state[1] + np.clip(step[scale_columns], -1, 1)
 
-    return minimize_terms((centres, log_scales), terms, move, 3 * count - 4 + len(depths), 50, 1e-4)[0]
+    size = 3 * count - 4 + len(depths)
+    return minimize_terms((centres, log_scales), terms, move, size, 50, 1e-4, f"averaging of {count} views")[0]
 
 
 def _tree_walk(count: int, pairs: Array, weights: Array) -> list[tuple[int, int, int, bool]]:

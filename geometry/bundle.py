@@ -32,12 +32,17 @@ class Bundle(Record):
         reprojection.residuals(*self.kernel_arguments(), self.tracks.pixels, residuals)
         return residuals
 
+    @cached_property
+    def registered(self) -> Array:
+        """Which views have a pose."""
+        return np.isfinite(self.cam_from_world[:, 0, 0])
+
     @property
     def errors(self) -> Array:
         """Each observation's reprojection error in pixels."""
         return norm(self.residuals)
 
-    @property
+    @cached_property
     def parallax(self) -> Array:
         """The widest angle between each track's rays, in degrees."""
         return parallax(self.tracks.offsets, centres_of(self.cam_from_world)[self.tracks.view], self.tracks.xyz)
@@ -67,8 +72,8 @@ class Bundle(Record):
         bundle = self.replace(tracks=self.tracks.observed((self.errors <= max_error) | ~self.tracks.in_pixels))
         return bundle.replace(tracks=bundle.tracks.select((bundle.parallax >= min_parallax) | bundle.tracks.imagined))
 
-    def split_cameras(self, which: Array) -> Self:
-        """With a camera of its own for every view of the cameras picked by a mask."""
-        label = np.where(which[self.camera], len(which) + np.arange(len(self.camera)), self.camera)
-        _, first, camera = np.unique(label, return_index=True, return_inverse=True)
-        return self.replace(camera=camera, cameras=self.cameras.select(self.camera[first]))
+    def split_cameras(self, which: Array, part: Array) -> Self:
+        """With the cameras picked by a mask split, so that only views with one label in `part` still share one."""
+        label = np.column_stack([self.camera, np.where(which[self.camera], part, 0)])
+        kinds, camera = np.unique(label, axis=0, return_inverse=True)
+        return self.replace(camera=camera, cameras=self.cameras.select(kinds[:, 0]))

@@ -1,7 +1,7 @@
 """Intrinsics: from points in a camera's frame to pixels, and back to rays."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -40,6 +40,12 @@ class Cameras(Table):
     """The standard deviation of the prior's log focal length. Zero fixes all the intrinsics."""
     assumed: Array
     """Whether it is only an assumption that the camera's views share it."""
+    calibrated: Array = field(default_factory=lambda: np.empty(0, bool))
+    """Whether `params` were estimated for the whole scene, so that local models hold them. By default, none were."""
+
+    def __post_init__(self) -> None:
+        if not self.calibrated.size:
+            object.__setattr__(self, "calibrated", np.zeros(np.shape(self.doubt), bool))
 
     @classmethod
     def known(cls, size: Any, params: Any, model: str = "auto", doubt: float = 0.0) -> Self:
@@ -58,6 +64,11 @@ class Cameras(Table):
     def fisheye(self) -> Array:
         """Which cameras use the equidistant projection."""
         return self.model == "OPENCV_FISHEYE"
+
+    @property
+    def guessed_focal(self) -> Array:
+        """Which cameras have a focal length that is only a guess from the image size."""
+        return (self.doubt >= UNKNOWN_FOCAL) & ~self.calibrated & ~self.fisheye
 
     @property
     def focal(self) -> Array:

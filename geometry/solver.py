@@ -1,5 +1,6 @@
 """Levenberg-Marquardt, written once for every least-squares problem in recon."""
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeVar
@@ -10,6 +11,8 @@ import scipy
 from recon.geometry.arrays import Array
 from recon.geometry.jit import kernel
 from recon.geometry.linear import solve_dense, solve_sparse
+
+log = logging.getLogger(__name__)
 
 State = TypeVar("State")
 
@@ -51,16 +54,19 @@ def minimize(
     iterations: int = 50,
     tolerance: float = 1e-6,
     unknowns: int = 0,
+    name: str = "",
 ) -> State:
     """Lower `cost` until a step gains less than `tolerance` of it.
 
     `linearize(state)` gives a function from a damping factor to the state after that damped step.
+    A problem with a `name` logs how it ended.
     """
     # A chain's stiffness against bending falls with the fourth power of its length. Any more damping than that holds
     # the bend in place, and the steps then gain so little that they pass for convergence.
     damping, current = max(1e-5 / max(unknowns / _STIFF_UNKNOWNS, 1) ** 4, _LEAST_DAMPING), cost(state)
-    for _ in range(iterations):
-        step = linearize(state)
+    start, steps, converged = current, 0, False
+    while steps < iterations and not converged:
+        step, steps = linearize(state), steps + 1
         while True:
             try:
                 trial = step(damping)
@@ -68,13 +74,15 @@ def minimize(
             except np.linalg.LinAlgError:
                 gain = -np.inf
             if gain > 0:
+                state, current, damping = trial, current - gain, max(damping / 10, _LEAST_DAMPING)
                 break
             damping = max(damping * 10, 1e-6)
             if damping > 1e4 or -gain <= tolerance * current:
-                return state
-        state, current, damping = trial, current - gain, max(damping / 10, _LEAST_DAMPING)
-        if gain <= tolerance * current:
-            break
+                break
+        converged = not gain > tolerance * current
+    if name:
+        outcome = "converged" if converged else "did not converge"
+        log.debug("%s %s in %d iterations: cost %.5g to %.5g", name, outcome, steps, start, current)
     return state
 
 
@@ -213,6 +221,7 @@ def minimize_terms(
     size: int,
     iterations: int = 50,
     tolerance: float = 1e-6,
+    name: str = "",
 ) -> State:
     """Minimise a sum of terms over `size` unknowns. `move(state, step)` applies a step."""
 
@@ -228,4 +237,4 @@ def minimize_terms(
     def cost(evaluated: tuple[State, Sequence[Term]]) -> float:
         return sum(term.cost for term in evaluated[1])
 
-    return minimize(evaluate(state), cost, linearize, iterations, tolerance)[0]
+    return minimize(evaluate(state), cost, linearize, iterations, tolerance, name=name)[0]

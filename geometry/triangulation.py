@@ -102,3 +102,23 @@ def _widest(offsets: Array, rays: Array, cosines: Array) -> None:
                 cosine = rays[i, 0] * rays[j, 0] + rays[i, 1] * rays[j, 1] + rays[i, 2] * rays[j, 2]
                 if cosine < cosines[track]:
                     farthest, cosines[track] = i, cosine
+
+
+@kernel
+def epipolar_errors(matches: Array, origins: Array, rays: Array, sigma: Array, errors: Array) -> None:
+    """How far the two unit rays of each match are from meeting in front, in units of their expected errors `sigma`.
+
+    This is Sampson's distance on the sphere. Rays that diverge come closest at infinity, where their angle counts.
+    """
+    for m in range(len(matches)):
+        i, j = matches[m, 0], matches[m, 1]
+        x, y, z = origins[j, 0] - origins[i, 0], origins[j, 1] - origins[i, 1], origins[j, 2] - origins[i, 2]
+        ax, ay, az, bx, by, bz = rays[i, 0], rays[i, 1], rays[i, 2], rays[j, 0], rays[j, 1], rays[j, 2]
+        first, second, cosine = x * ax + y * ay + z * az, x * bx + y * by + z * bz, ax * bx + ay * by + az * bz
+        if first > cosine * second and cosine * first > second:  # both depths are positive
+            volume = x * (ay * bz - az * by) + y * (az * bx - ax * bz) + z * (ax * by - ay * bx)
+            square = x * x + y * y + z * z
+            variance = (square - first * first) * sigma[j] ** 2 + (square - second * second) * sigma[i] ** 2
+            errors[m] = abs(volume) / math.sqrt(variance)
+        else:
+            errors[m] = math.sqrt(abs(2 - 2 * cosine) / (sigma[i] ** 2 + sigma[j] ** 2))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from recon.core import Array, Cameras, Candidates, Edges, Poses, Scene, Step, Tracks, Views
+from recon.pipelines.packing import digest
 
 _TYPES = {"views": Views, "cameras": Cameras, "candidates": Candidates, "edges": Edges, "poses": Poses}
 
@@ -45,6 +46,27 @@ def faults(scene: Any, step: Step) -> Iterator[str]:
         yield "a track's point or pixel is not finite"
     if observations and not (len(poses) and poses.posed[tracks.view].all()):
         yield "a track is observed in a view that has no pose"
+    if "assessment" in step.gives and (not scene.assessment or np.shape(scene.assessment.flags) != (count,)):
+        yield "the assessment does not have a flag for each view"
+
+
+def undeclared_writes(before: Scene, after: Scene, step: Step) -> list[str]:
+    """The parts of the Scene that a step has changed, and lists under neither `gives` nor `changes`."""
+    declared = {*step.gives, *step.changes, "notes", "extras"}
+    if "views" in declared:
+        declared.add("cameras")
+    if "cameras" in declared:  # which views share one is part of the cameras
+        before = before.replace(views=before.views.replace(camera=after.views.camera))
+    if "constraints" in declared:
+        points = [(t.xyz[~t.virtual], t.pixels[~t.virtual[t.point]]) for t in (before.tracks, after.tracks)]
+        if digest(points[0]) == digest(points[1]):
+            declared.add("tracks")
+    old, new = before.fields(), after.fields()
+    return [
+        part
+        for part in new
+        if part not in declared and new[part] is not old[part] and digest(new[part]) != digest(old[part])
+    ]
 
 
 def are_rigid(poses: Array) -> bool:

@@ -56,6 +56,13 @@ class OutputFolder:
                         "Move it, or choose another folder with --out."
                     )
 
+    def write_now(self, name: str, text: str) -> None:
+        """Write a file that is no part of the model, unless someone else's has its name or the disk is full."""
+        with contextlib.suppress(InputError, OSError):
+            self.refuse_foreign([name])
+            write_atomically(self.path / name, text.encode(errors="backslashreplace"))
+            self._record(self._made() | {name: [_fingerprint(self.path / name)]})
+
     def publish(self) -> list[str]:
         """Move everything staged into place. Returns remarks for the user."""
         staged = {_name(file, self.staging): [_fingerprint(file)] for file in _files(self.staging)}

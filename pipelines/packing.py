@@ -13,8 +13,9 @@ from typing import Any
 import numpy as np
 
 from recon.geometry.arrays import Array, Record
+from recon.pipelines.migration import migrate
 
-FORMAT = 1
+FORMAT = 2
 _HEAD = struct.Struct("<6sHII")  # the word "recon", the format, the checksum of the rest, the length of the JSON
 
 
@@ -48,8 +49,8 @@ def unpack(data: bytes | bytearray) -> Any:
     word, version, checksum, length = _HEAD.unpack_from(data)
     if word != b"recon\0" or checksum != zlib.crc32(memoryview(data)[_HEAD.size :]):
         raise ValueError("the file is damaged")
-    if version != FORMAT:
-        raise ValueError(f"it has format {version}, and this version of recon reads format {FORMAT}")
+    if not 1 <= version <= FORMAT:
+        raise ValueError(f"it has format {version}, and this version of recon reads formats up to {FORMAT}")
     data, position = bytearray(data), _HEAD.size + length
 
     def array(dtype: str, shape: list[int]) -> Array:
@@ -63,7 +64,8 @@ def unpack(data: bytes | bytearray) -> Any:
             case {"array": [dtype, shape]}:
                 return array(dtype, shape)
             case {"record": [name, fields]}:
-                return Record.types[name](**{key: build(item) for key, item in fields.items()})
+                built = {key: build(item) for key, item in fields.items()}
+                return Record.types[name](**migrate(name, built, version))
             case {"dict": items}:
                 return {key: build(item) for key, item in items.items()}
             case {"tuple": items}:

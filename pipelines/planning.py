@@ -1,7 +1,7 @@
 """From a pipeline's file and the user's changes to a plan that is known to work."""
 
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,8 @@ from recon.core.registry import Registry
 from recon.core.stages import STEP_KINDS, TOOL_KINDS
 
 DEFAULT_TOOLS = {"features": "sift", "matcher": "nearest", "judge": "geometric", "backbone": "auto", "depth": "auto"}
-_POSE_KINDS = ("retrieve", "cluster", "merge", "map")
+DEFAULT_STEPS = {"graph": "auto", "calibrate": "auto", "assess": "auto"}
+_POSE_KINDS = ("retrieve", "graph", "calibrate", "cluster", "merge", "map")
 
 
 @dataclass(frozen=True)
@@ -43,15 +44,19 @@ class Pipeline:
             raise InputError(f"A pipeline has exactly one {kind} tool.")
         old = {spec.name: spec for spec in self.specs if spec.kind == kind}
         if list(names) == [name for name in old if name in names]:  # some are only left out
-            return Pipeline(
-                self.name, self.description, tuple(s for s in self.specs if s.kind != kind or s.name in names)
-            )
-        order = (STEP_KINDS + TOOL_KINDS).index
+            specs = [spec for spec in self.specs if spec.kind != kind or spec.name in names]
+            return Pipeline(self.name, self.description, tuple(specs))
+        order, specs = (STEP_KINDS + TOOL_KINDS).index, []
         places = [i for i, spec in enumerate(self.specs) if spec.kind == kind]
-        place = (places or [i for i, s in enumerate(self.specs) if order(s.kind) > order(kind)] or [len(self.specs)])[0]
-        later = [spec for spec in self.specs[place:] if spec.kind != kind]
-        specs = (*self.specs[:place], *(old.get(name, Spec(kind, name)) for name in names), *later)
-        return Pipeline(self.name, self.description, specs)
+        places = places or [next((i for i, s in enumerate(self.specs) if order(s.kind) > order(kind)), len(self.specs))]
+        # A stage that is listed twice, such as a merge after a link, is replaced both times.
+        places = places if len(old) == 1 else places[:1]
+        for index, spec in enumerate([*self.specs, None]):
+            if index in places:
+                specs += [old.get(name, Spec(kind, name)) for name in names]
+            if spec and spec.kind != kind:
+                specs.append(spec)
+        return Pipeline(self.name, self.description, tuple(specs))
 
     def names(self, kind: str) -> list[str]:
         """The stages of one kind."""
@@ -107,6 +112,28 @@ def starting_from_model(pipeline: Pipeline) -> Pipeline:
     return Pipeline(pipeline.name, pipeline.description, tuple(specs))
 
 
+def add_default_steps(pipeline: Pipeline, chosen: Collection[str] = ()) -> Pipeline:
+    """Add the view graph and the calibration before the steps that use them, and an assessment of each result.
+
+    A kind that the user has `chosen` stages for, even none, is left as it is. Every result is assessed.
+    """
+    steps = [spec for spec in pipeline.specs if spec.kind in STEP_KINDS]
+    present, specs = {*chosen, *(spec.kind for spec in steps)}, list[Spec]()
+    before = {"calibrate": ["graph"], "cluster": ["graph", "calibrate"], "map": ["graph"]}
+    assessor = next((spec for spec in steps if spec.kind == "assess"), Spec("assess", DEFAULT_STEPS["assess"]))
+    for spec in steps:
+        for kind in before.get(spec.kind, []):
+            if kind not in present and (kind != "graph" or "retrieve" in {each.kind for each in specs}):
+                specs.append(Spec(kind, DEFAULT_STEPS[kind]))
+                present.add(kind)
+        if spec.kind == "export" and specs and specs[-1].kind not in ("assess", "export"):
+            specs.append(assessor)
+        specs.append(spec)
+    if specs and specs[-1].kind not in ("assess", "export"):
+        specs.append(assessor)
+    return Pipeline(pipeline.name, pipeline.description, (*specs, *(s for s in pipeline.specs if s not in steps)))
+
+
 def plan(pipeline: Pipeline, settings: Mapping[str, Any], registry: Registry) -> Plan:
     """As `build`, but refuse a pipeline that cannot work."""
     planned, given = build(pipeline, settings, registry), set[str]()
@@ -114,11 +141,11 @@ def plan(pipeline: Pipeline, settings: Mapping[str, Any], registry: Registry) ->
         raise InputError("A pipeline has exactly one source.")
     for spec, step in planned.steps:
         for part in step.needs:
+            if part == "poses" and spec.kind == "assess" and part not in given:
+                raise InputError(f"No step of {pipeline.name} gives poses. {_givers(part, registry)}")
             if part not in given:
                 raise InputError(f"{spec} needs {part}, which no step before it gives. {_givers(part, registry)}")
         given.update(step.gives)
-    if "poses" not in given:
-        raise InputError(f"No step of {pipeline.name} gives poses. {_givers('poses', registry)}")
     return planned
 
 

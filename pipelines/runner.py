@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import json
+import logging
 import shutil
 import time
 from collections.abc import Iterator, Mapping, Sequence
@@ -12,20 +13,23 @@ from typing import Any
 
 import numpy as np
 
-from recon.core import Exporter, InputError, PluginError, ReconError, Scene, Source, Stage, Step
+from recon.core import Assessor, Exporter, InputError, PluginError, ReconError, Scene, Source, Stage, Step
 from recon.core.stages import TOOL_KINDS
 from recon.geometry.parallel import core_count
 from recon.pipelines.cache import library_versions
 from recon.pipelines.catalogue import installed
 from recon.pipelines.context import RunContext, Setup
-from recon.pipelines.contracts import faults
+from recon.pipelines.contracts import faults, undeclared_writes
+from recon.pipelines.logbook import LOG_FILE, record_log
 from recon.pipelines.output import OutputFolder
 from recon.pipelines.packing import digest
 from recon.pipelines.planning import (
+    DEFAULT_STEPS,
     DEFAULT_TOOLS,
     Pipeline,
     Plan,
     Spec,
+    add_default_steps,
     build,
     load_pipeline,
     plan,
@@ -37,6 +41,8 @@ from recon.pipelines.stored import SCENE_FILE, load, save
 from recon.pipelines.threads import limit_library_threads
 from recon.plugins.common.diagnosis import require_model
 from recon.plugins.source.rendered import Rendered
+
+log = logging.getLogger(__name__)
 
 Location = str | Path
 
@@ -61,7 +67,7 @@ def run(
 
     `use`, `options`, `start`, `depth`, `export`, `fresh` and `scheduler` are the command line's --use, --set, --from,
     --depth, --export, --fresh and --scheduler. Without a scheduler, `executor` runs the tasks, or else a thread for
-    each core. `cache` is another output folder, whose cache to share.
+    each core. `cache` is another output folder, whose cache to share. The verdict is the result's `assessment`.
     """
     planned = prepare(pipeline, use=use, options=options, start=start, depth=depth, export=export)
     scene = Path(scene).absolute()
@@ -72,7 +78,11 @@ def run(
         output.refuse_foreign([name for _, step in planned.steps for name in step.files])
         if fresh:
             shutil.rmtree(context.cache.folder, ignore_errors=True)
-        result = _as_published(_run_steps(planned, context), context)
+        with record_log() as lines:
+            try:
+                result = _as_published(_run_steps(planned, context, lines), context)
+            finally:  # a run that fails needs its log most
+                output.write_now(LOG_FILE, "".join(f"{line}\n" for line in lines))
         save(result, context.staging / SCENE_FILE, context.out)
     return result
 
@@ -96,14 +106,14 @@ def prepare(
         chosen = chosen.using(kind, [name for name in names.split(",") if name] if isinstance(names, str) else names)
     if export:
         chosen = chosen.using("export", list(dict.fromkeys([*export, *chosen.names("export")])))
-    return plan(chosen, settings, installed())
+    return plan(add_default_steps(chosen, use or {}), settings, installed())
 
 
 def export(
     name: str, out: Location, *, options: Mapping[str, Any] | None = None, progress: Progress | None = None
 ) -> None:
     """Write another format from the finished run in `out`. `options` are named as for `run`."""
-    installed().find("export", name)
+    exporter: Any = installed().find("export", name)
     out = Path(out).absolute()
     scene = load(out)
     record = scene.extras["run"]
@@ -111,9 +121,13 @@ def export(
         Spec("depth", tool["name"], tool["options"]) for tool in record["tools"].values() if tool["kind"] == "depth"
     )
     tools = {kind: Spec(kind, name) for kind, name in DEFAULT_TOOLS.items()} | {spec.kind: spec for spec in stored}
-    planned = build(Pipeline("the export", "", (Spec("export", name), *tools.values())), options or {}, installed())
+    steps = [Spec("export", name)]
+    if scene.assessment is None and "assessment" in exporter.needs:  # format 1 stored none
+        steps.insert(0, Spec("assess", DEFAULT_STEPS["assess"]))
+    planned = build(Pipeline("the export", "", (*steps, *tools.values())), options or {}, installed())
     with _session(_setup(planned, Path(record["input"]), out), None, progress) as (context, _):
-        _checked(*planned.steps[0], scene, context)
+        for spec, step in planned.steps:
+            scene = _checked(spec, step, scene, context)
 
 
 def _setup(planned: Plan, scene: Path, out: Path, cache: Path | None = None) -> Setup:
@@ -153,7 +167,7 @@ def _session(
         raise InputError(f"Cannot use {where}: {cause}.{advice}") from error
 
 
-def _run_steps(planned: Plan, context: RunContext) -> Scene:
+def _run_steps(planned: Plan, context: RunContext, lines: list[str]) -> Scene:
     record: dict[str, Any] = {
         "pipeline": planned.name,
         "input": str(context.input),
@@ -164,27 +178,38 @@ def _run_steps(planned: Plan, context: RunContext) -> Scene:
     scene, key = Scene.empty(), ""
     for spec, step in planned.steps:
         context.progress.begin(str(spec))
+        log.debug("[%s]", spec)
         started = time.perf_counter()
+        if isinstance(step, Assessor):
+            require_model(scene, context)
         if isinstance(step, Exporter):
-            _checked(spec, step, _finished(scene, record, context), context)
+            _checked(spec, step, scene.replace(extras={**scene.extras, "run": record}), context)
         elif isinstance(step, Source):
             scene = _checked(spec, step, scene, context)
             key = digest([scene, context.tool_keys[TOOL_KINDS[-1]]])
+            log.debug("%d views of %d cameras", len(scene.views), len(scene.cameras))
         else:
             key = digest([key, context.key_of(step)])
-            scene = scene.replace(**context.cache.get(key, lambda: _changes(spec, step, scene, context)))  # noqa: B023
+            scene = _run_cached(spec, step, scene, context, key, lines)
         record["steps"].append(_describe(spec, step) | {"seconds": round(time.perf_counter() - started, 3)})
-    return _finished(scene, record, context)
-
-
-def _finished(scene: Scene, record: dict[str, Any], context: RunContext) -> Scene:
-    require_model(scene, context)
     return scene.replace(extras={**scene.extras, "run": record})
 
 
-def _changes(spec: Spec, step: Step, scene: Scene, context: RunContext) -> dict[str, Any]:
-    result = _checked(spec, step, scene, context)
-    return {part: value for part, value in result.fields().items() if value is not getattr(scene, part)}
+def _run_cached(spec: Spec, step: Step, scene: Scene, context: RunContext, key: str, lines: list[str]) -> Scene:
+    """Run a step, or take its changes from the cache and log again what it logged then."""
+    start = len(lines)
+
+    def compute() -> tuple[dict[str, Any], list[str]]:
+        result = _checked(spec, step, scene, context)
+        for note in result.notes[len(scene.notes) :]:
+            log.debug("%s", f"{note.image}: {note.text}" if note.image else note.text)
+        changes = {part: value for part, value in result.fields().items() if value is not getattr(scene, part)}
+        return changes, lines[start:]
+
+    changes, logged = context.cache.get(key, compute)
+    for line in logged[len(lines) - start :]:
+        log.debug("%s", line)
+    return scene.replace(**changes)
 
 
 def _checked(spec: Spec, step: Step, scene: Scene, context: RunContext) -> Scene:
@@ -196,6 +221,11 @@ def _checked(spec: Spec, step: Step, scene: Scene, context: RunContext) -> Scene
         raise
     if fault := next(faults(result, step), None):
         raise PluginError(f"The step {spec}, from {type(step).__module__}, returned a malformed Scene: {fault}.")
+    if parts := undeclared_writes(scene, result, step):
+        raise PluginError(
+            f"The step {spec}, from {type(step).__module__}, wrote {' and '.join(parts)}, which it does not declare. "
+            "Add that to its `changes`."
+        )
     return result
 
 

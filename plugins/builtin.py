@@ -22,9 +22,11 @@ _STAGES = {
         "gps": "simple:Gps",
         "exhaustive": "simple:Exhaustive",
     },
+    "graph": {"auto": "auto:Auto"},
+    "calibrate": {"auto": "auto:Auto"},
     "cluster": {"mst": "mst:Mst", "stars": "stars:Stars", "single": "single:Single", "chunks": "chunks:Chunks"},
     "merge": {"averaging": "averaging:Averaging", "hierarchical": "hierarchical:Hierarchical", "chain": "chain:Chain"},
-    "link": {"loops": "loops:Loops", "rescue": "rescue:Rescue"},
+    "link": {"global": "refinement:Global", "loops": "loops:Loops", "rescue": "rescue:Rescue"},
     "tracks": {
         "sift": "sift:Sift",
         "geosift": "geosift:Geosift",
@@ -42,6 +44,7 @@ _STAGES = {
         "ray-field": "ray_field:RayField",
         "epo": "epo:Epo",
     },
+    "assess": {"auto": "auto:Auto"},
     "export": {
         "colmap": "colmap:Colmap",
         "colmap-text": "colmap:ColmapText",

@@ -9,18 +9,24 @@ from recon.core import Exporter, Scene, Source, Step
 from recon.geometry.metrics import auc, pair_errors
 from recon.geometry.poses import centres_of
 from recon.pipelines.context import RunContext
-from recon.pipelines.contracts import faults
+from recon.pipelines.contracts import faults, undeclared_writes
 from recon.pipelines.packing import digest, pack
 from recon.pipelines.testing.scenes import after, require, true_poses
 
-_WAY = ("source.auto", "retrieve.auto", "cluster.single", "merge.averaging", "tracks.sift")
-_STEPS_BEFORE = {"source": 0, "retrieve": 1, "cluster": 2, "map": 2, "merge": 3, "link": 4, "tracks": 4}
+_WAY = (
+    "source.auto", "retrieve.auto", "graph.auto", "calibrate.auto", "cluster.single", "merge.averaging", "tracks.sift",
+    "assess.auto",
+)  # fmt: skip
+_STEPS_BEFORE = {
+    "source": 0, "retrieve": 1, "graph": 2, "calibrate": 3, "map": 3, "cluster": 4, "merge": 5, "link": 6, "tracks": 6,
+    "refine": 7, "assess": 7, "export": 8,
+}  # fmt: skip
 _METRES_A_DEGREE = 111_000
 
 
 def run_step(step: Step, context: RunContext, accurate: bool) -> Any:
     """Check one run of a step, and give what a second run must repeat."""
-    scene = after(context, *_WAY[: _STEPS_BEFORE.get(step.kind, len(_WAY))])
+    scene = after(context, *_WAY[: _STEPS_BEFORE[step.kind]])
     if step.kind == "retrieve":
         places = centres_of(true_poses(scene.views, context.input))[:, [1, 0, 2]]
         scene = scene.replace(views=scene.views.replace(gps=places / [_METRES_A_DEGREE, _METRES_A_DEGREE, 1]))
@@ -30,14 +36,11 @@ def run_step(step: Step, context: RunContext, accurate: bool) -> Any:
     fault = next(faults(result, step), None)
     require(not fault, f"its result is malformed: {fault}")
     pack(result)
-    for part in set(step.gives) - ({"edges"} if step.kind == "link" else set()):
+    for part in set(step.gives) - {"assessment"} - ({"edges"} if step.kind == "link" else set()):
         given = getattr(result, {"constraints": "tracks"}.get(part, part))
         require(len(given) or not accurate, f"it declares that it gives {part}, and gave none")
-    for name in {"candidates", "locals", "poses", "tracks"} - {*step.gives, *step.needs}:
-        new = len(getattr(result, name)) and not len(getattr(scene, name))
-        require(
-            not new or (name == "tracks" and "constraints" in step.gives), f"it gives {name}, and does not declare so"
-        )
+    undeclared = undeclared_writes(scene, result, step)
+    require(not undeclared, f"it writes {' and '.join(undeclared)}, and does not declare so")
     if accurate:
         _check_conventions(result, context.input)
     if isinstance(step, Exporter):

@@ -10,7 +10,7 @@ from recon.geometry.poses import centres_of
 from recon.plugins.common.local_models import typical_depth
 from recon.plugins.common.networks import store
 from recon.plugins.common.networks.catalogue import MODELS
-from recon.plugins.common.verification import check
+from recon.plugins.common.verification import verify_local_model
 
 _MIN_COVER = 0.05  # of an image, near points
 _MIN_TRAVEL = 0.03  # of the depth
@@ -41,7 +41,7 @@ class Auto(Backbone):
         if len(backbones) == 1 or (firm := _firmly_held(model)) == len(group.views):
             return model
         predicted = backbones[1].reconstruct(group, context)
-        checked = predicted and check(context, group, predicted)
+        checked = predicted and verify_local_model(context, group, predicted)
         return checked.model if checked and len(checked.model) > firm else model
 
 

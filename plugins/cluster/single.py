@@ -8,7 +8,7 @@ from annotated_types import Ge
 
 from recon.core import Clusterer, Context, InputError, Scene
 from recon.plugins.common.verification import infer, with_models
-from recon.plugins.common.viewgraph import explored
+from recon.plugins.common.view_graph import match_best_candidates
 
 _MOST_VIEWS = 300
 
@@ -18,10 +18,10 @@ class Single(Clusterer):
     """All the views in one group."""
 
     neighbours: Annotated[int, Ge(1)] = 6
-    """Candidates to match for each view at first."""
+    """The fewest candidates to have matched for each view. Those that the `graph` step matched count."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
         if len(scene.views) > _MOST_VIEWS:
             raise InputError(f"cluster.single takes at most {_MOST_VIEWS} views. Use cluster=mst.")
-        scene = explored(scene, context, self.neighbours)
+        scene = match_best_candidates(scene, context, self.neighbours)
         return with_models(scene, infer(scene, context, [np.arange(len(scene.views))]))

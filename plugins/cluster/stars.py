@@ -6,13 +6,13 @@ from typing import Annotated
 import numpy as np
 from annotated_types import Ge, Gt, Lt
 
-from recon.core import Array, Clusterer, Context, Scene
+from recon.core import Clusterer, Context, Scene
 from recon.geometry.arrays import indices_by
 from recon.geometry.graphs import components, spanning_tree
-from recon.plugins.cluster.repair import repaired
 from recon.plugins.common.grouping import Neighbours
-from recon.plugins.common.verification import Checked, infer, judged, odds, with_models
-from recon.plugins.common.viewgraph import explored, strength
+from recon.plugins.common.mapping.reconnection import reconnect_local_models
+from recon.plugins.common.verification import VerifiedLocalModel, infer, select_consistent_models, with_models
+from recon.plugins.common.view_graph import match_best_candidates, pair_strength, score_pairs
 
 _STEP, _FLOOR = 0.1, 0.2
 
@@ -26,33 +26,27 @@ class Stars(Clusterer):
     size: Annotated[int, Ge(2)] = 25
     """The most neighbours in a star."""
     neighbours: Annotated[int, Ge(1)] = 10
-    """Candidates to match for each view at first."""
+    """The fewest candidates to have matched for each view. Those that the `graph` step matched count."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
-        scene = explored(scene, context, self.neighbours)
-        count, pairs, scores = len(scene.views), scene.candidates.pairs, _scores(scene, context)
-        scene = scene.replace(candidates=scene.candidates.replace(trust=odds(scores)))
+        scene = match_best_candidates(scene, context, self.neighbours)
+        count, pairs = len(scene.views), scene.candidates.pairs
+        # A judge that goes by matches is not asked about pairs that have none.
+        rows = np.flatnonzero((scene.candidates.inliers > 0) | context.tool("judge").learned)
+        scene = score_pairs(scene, context, [rows[own] for own in indices_by(pairs[rows, 0]).values()])
+        scores = scene.candidates.trust / (1 + scene.candidates.trust)
         kept = scores > self.threshold
         for threshold in np.arange(self.threshold - _STEP, _FLOOR - 1e-9, -_STEP):
             part = components(count, pairs[kept])[pairs]
             kept |= (scores > threshold) & (part[:, 0] != part[:, 1])
-        graph = Neighbours(count, pairs[kept], scores[kept] + 1e-3 * strength(scene.candidates)[kept])
+        graph = Neighbours(count, pairs[kept], scores[kept] + 1e-3 * pair_strength(scene.candidates)[kept])
         stars = [graph.padded([view], self.size + 1) for view in np.unique(pairs[kept]).tolist()]
         results = infer(scene, context, stars)
-        scene = with_models(
-            scene, [each and _spokes(each, s[0], count) for each, s in zip(results, stars, strict=True)]
-        )
-        return repaired(scene, context, self.size + 1, stars)
+        results = [each and _spokes(each, star[0], count) for each, star in zip(results, stars, strict=True)]
+        return reconnect_local_models(with_models(scene, select_consistent_models(results)), context, self.size + 1)
 
 
-def _scores(scene: Scene, context: Context) -> Array:
-    """The judge's score of each candidate. One that judges by matches is not asked about pairs that have none."""
-    candidates = scene.candidates
-    rows = np.flatnonzero((candidates.inliers > 0) | context.tool("judge").learned)
-    return judged(scene, context, [rows[own] for own in indices_by(candidates.pairs[rows, 0]).values()])
-
-
-def _spokes(star: Checked, centre: int, count: int) -> Checked:
+def _spokes(star: VerifiedLocalModel, centre: int, count: int) -> VerifiedLocalModel:
     """With the centre's edges, and as few others as hold the star together."""
     kept = (star.pairs == centre).any(1)
     kept[spanning_tree(count, star.pairs, star.weight + kept)] = True

@@ -4,9 +4,8 @@ import heapq
 
 import numpy as np
 
-from recon.core import Array, Scene
+from recon.core import Array
 from recon.geometry.graphs import adjacency
-from recon.plugins.common.viewgraph import strength
 
 
 class Neighbours:
@@ -14,11 +13,6 @@ class Neighbours:
 
     def __init__(self, count: int, pairs: Array, weights: Array) -> None:
         self._graph = adjacency(count, pairs, weights + 1e-9)
-
-    @classmethod
-    def of(cls, scene: Scene) -> "Neighbours":
-        """The scene's candidates, the best matched first."""
-        return cls(len(scene.views), scene.candidates.pairs, strength(scene.candidates))
 
     def around(self, view: int) -> list[tuple[float, int]]:
         """A view's neighbours with their weights, the heaviest first."""

@@ -9,7 +9,7 @@ from recon.geometry.adjustment import resected
 from recon.geometry.arrays import norm
 from recon.geometry.poses import centres_of, compose, fill_poses, invert, rotation_angle
 from recon.geometry.solver import Loss
-from recon.plugins.common.adjusting import noise, without_outliers
+from recon.plugins.common.adjusting import noise, remove_outliers
 from recon.plugins.common.local_models import typical_depth
 
 _SPACING = 0.12  # in radians of turning, plus travel over depth
@@ -47,5 +47,5 @@ def through_keyframes(scene: Scene, refine: Callable[[Scene], Scene]) -> Scene:
     whole = tracks.select(np.isin(np.arange(len(tracks)), real.name.astype(int))).replace(xyz=real.xyz)
     bundle = result.bundle.replace(cam_from_world=poses, tracks=whole.observed(~held[whole.view], min_views=1))
     poses = resected(bundle, Loss("cauchy", 4 * noise(result.bundle)), 5).cam_from_world
-    bundle = without_outliers(bundle.replace(cam_from_world=poses, tracks=whole), 8)
+    bundle = remove_outliers(bundle.replace(cam_from_world=poses, tracks=whole), 8)
     return scene.with_bundle(bundle)

@@ -1,16 +1,21 @@
 """Making local models from points, and placing them in the world."""
 
+from collections import defaultdict
+from collections.abc import Sequence
+
 import cv2
 import numpy as np
 
 from recon.core import Array, LocalModel, Scene
-from recon.geometry.arrays import offsets_of
+from recon.geometry.arrays import offsets_of, spread
 from recon.geometry.bundle import Bundle
-from recon.geometry.poses import align_cameras, move_cameras, scale_of, transform
+from recon.geometry.poses import align_cameras, move_cameras, rotation_angle, scale_of, transform, transposed
 
 GRID = 64
 """The side of a local model's depth grid."""
 _REACH = 2.5  # the cells from a point at which the confidence is one half
+_MAX_PARTNERS = 4  # the models that one is paired with through one view
+_MIN_DENSE_CONFIDENCE = 0.6
 
 
 def from_bundle(bundle: Bundle, backbone: str, keep_tracks: bool = False, side: int = GRID) -> LocalModel:
@@ -19,7 +24,8 @@ def from_bundle(bundle: Bundle, backbone: str, keep_tracks: bool = False, side: 
     depth, confidence = sparse_depth(bundle, side)
     kept = tracks.replace(view=np.searchsorted(views, tracks.view)) if keep_tracks else None
     cameras = bundle.cameras.select(bundle.camera[views])
-    return LocalModel(views, bundle.cam_from_world[views], cameras, depth[views], confidence[views], backbone, kept)
+    poses = bundle.cam_from_world[views]
+    return LocalModel(views, poses, cameras, depth[views], confidence[views], backbone, kept, triangulated=True)
 
 
 def sparse_depth(bundle: Bundle, side: int = GRID) -> tuple[Array, Array]:
@@ -74,6 +80,29 @@ def typical_depth(model: LocalModel) -> float:
     return float(np.median(confident_depths(model)))
 
 
+def is_dense(model: LocalModel) -> bool:
+    """Whether a model has depth all over its images, outside any mask, and not only near a few matches."""
+    return bool(model.confidence.sum(dtype=float) > _MIN_DENSE_CONFIDENCE * np.count_nonzero(model.confidence))
+
+
+def overlapping_models(models: Sequence[LocalModel]) -> dict[tuple[int, int], Array]:
+    """For pairs of models that share views, the (2, n) rows of those views in each."""
+    holders: dict[int, list[tuple[int, int]]] = defaultdict(list)
+    shared: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
+    for index, model in enumerate(models):
+        for row, view in enumerate(model.view.tolist()):
+            for other, other_row in holders[view][-_MAX_PARTNERS:]:
+                shared[other, index].append((other_row, row))
+            holders[view].append((index, row))
+    return {pair: np.array(rows).T for pair, rows in shared.items()}
+
+
+def rotation_disagreement(first: Array, second: Array) -> float:
+    """For the same views posed in two frames, the largest difference in degrees of a rotation between two of them."""
+    frames = transposed(first[:, :, :3]) @ second[:, :, :3]
+    return float(rotation_angle(frames[spread(len(frames), 30), None], frames).max(initial=0))
+
+
 def in_frame(model: LocalModel, frame_from_local: Array) -> LocalModel:
     """With its poses and depth taken through a similarity, and without its tracks."""
     poses, scale = move_cameras(frame_from_local, model.cam_from_local), np.float32(scale_of(frame_from_local))
@@ -110,14 +139,14 @@ def world_model(scene: Scene) -> LocalModel:
     A view's depth comes from the local model that is surest of it, or else from the points that it observes.
     """
     depth, confidence = sparse_depth(scene.bundle)
-    sureness = confidence.mean((1, 2), dtype=np.float32)
+    best = confidence.mean((1, 2), dtype=np.float32)
     for model in scene.locals:
         if (similarity := world_from_local(model, scene)) is None:
             continue
         own = model.confidence.mean((1, 2), dtype=np.float32)
-        better = (own >= sureness[model.view]) & scene.poses.posed[model.view]
+        better = (own >= best[model.view]) & scene.poses.posed[model.view]
         views = model.view[better]
         depth[views] = resampled(model.depth[better], (GRID, GRID)) * scale_of(similarity)
-        confidence[views], sureness[views] = resampled(model.confidence[better], (GRID, GRID)), own[better]
+        confidence[views], best[views] = resampled(model.confidence[better], (GRID, GRID)), own[better]
     cameras = scene.cameras.select(scene.views.camera)
     return LocalModel(np.arange(len(depth)), scene.poses.cam_from_world, cameras, depth, confidence, "world")

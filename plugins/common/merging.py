@@ -1,7 +1,6 @@
 """Global motion averaging of local models: intrinsics, rotations, then centres and scales."""
 
-import itertools
-from collections import defaultdict
+import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,30 +10,20 @@ from recon.geometry.arrays import indices_by, weighted_median
 from recon.geometry.averaging import Motions, ScaleRatios, average_motions
 from recon.geometry.graphs import components
 from recon.geometry.poses import centres_of, compose, invert
-from recon.plugins.common.local_models import GRID, resampled, typical_depth
+from recon.plugins.common.local_models import GRID, overlapping_models, resampled, typical_depth
 from recon.plugins.common.verification import sample_pixels
 
-_MOST_PARTNERS = 4  # through one view
+log = logging.getLogger(__name__)
+
 _ENOUGH = 20  # depths
 _MAX_SCATTER = 0.1  # of their log ratios
 
 
 def scale_ratios(models: Sequence[LocalModel]) -> ScaleRatios:
     """The relative scale of models that share views, from those views' depths or else from their baselines."""
-    sightings: dict[int, list[tuple[int, int]]] = defaultdict(list)
-    for index, model in enumerate(models):
-        for row, view in enumerate(model.view.tolist()):
-            sightings[view].append((index, row))
-    shared: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
-    for seen in sightings.values():
-        for (i, (first, a)), (j, (second, b)) in itertools.combinations(enumerate(seen), 2):
-            if j - i <= _MOST_PARTNERS:
-                shared[first, second].append((a, b))
-
     samples = [model.depth_at(np.arange(len(model))[:, None], sample_pixels(model)) for model in models]
     pairs, ratios, weights = [], [], []
-    for (first, second), both in shared.items():
-        a, b = np.array(both).T
+    for (first, second), (a, b) in overlapping_models(models).items():
         found = _log_ratios(*(each[a] for each in samples[first]), *(each[b] for each in samples[second]))
         weight = 0.01 + min(len(found) / 200, 1)
         if len(found) < _ENOUGH:
@@ -85,8 +74,8 @@ def average_models(scene: Scene, members: Array, ratios: ScaleRatios) -> tuple[A
     return views, average_motions(len(views), motions, ratios, np.array([typical_depth(model) for model in models]))
 
 
-def averaged(scene: Scene) -> Scene:
-    """The scene posed by averaging its local models. Those that nothing ties together become separate components."""
+def average_local_models(scene: Scene) -> Scene:
+    """Pose the scene by averaging its local models. Those that nothing ties together become separate components."""
     ratios = scale_ratios(scene.locals)
     part, label = model_components(scene, ratios)
     poses = np.full((len(label), 3, 4), np.nan)
@@ -94,38 +83,23 @@ def averaged(scene: Scene) -> Scene:
         views, found = average_models(scene, np.flatnonzero(part == component), ratios)
         own = label[views] == component
         poses[views[own]] = found[own]
-    return with_averaged_intrinsics(scene.replace(poses=Poses.of(poses, label)))
+    scene = scene.replace(poses=Poses.of(poses, label))
+    log.debug("%d local models give components of %s views", len(part), list(map(len, scene.poses.models)))
+    return scene
 
 
-def with_averaged_intrinsics(scene: Scene) -> Scene:
-    """Each camera as the median of its estimates, larger models counting more.
-
-    A camera that was only assumed to be shared, and whose views' focal lengths disagree, becomes one for each view.
-    """
+def average_intrinsics(scene: Scene) -> Scene:
+    """Set each camera that is not calibrated to the median of its local estimates, larger models counting more."""
     if not scene.locals:
         return scene
-    view = np.concatenate([model.view for model in scene.locals])
-    params = np.concatenate([model.cameras.params for model in scene.locals])
+    camera = scene.views.camera[np.concatenate([model.view for model in scene.locals])]
+    estimates = np.concatenate([model.cameras.params for model in scene.locals])
     weight = np.concatenate([np.full(len(model), len(model) - 1.9) for model in scene.locals])
-    # Only differences within a model count: between models they are errors of calibration.
-    deviation = np.concatenate([_focal_deviation(model, scene.views.camera[model.view]) for model in scene.locals])
-    camera, count = scene.views.camera[view], len(scene.cameras)
-    disagree = np.bincount(camera, weight * (deviation > 0.08), count) > 0.1 * np.bincount(camera, weight, count)
-    bundle = scene.bundle.split_cameras(scene.cameras.assumed & disagree)
-
-    averages, camera = bundle.cameras.params.copy(), bundle.camera[view]
+    params = scene.cameras.params.copy()
     for row, own in indices_by(camera).items():
-        if bundle.cameras.doubt[row] > 0:
-            averages[row] = [weighted_median(column, weight[own]) for column in params[own].T]
-    cameras = bundle.cameras.replace(params=averages)
-    return scene.replace(views=scene.views.replace(camera=bundle.camera), cameras=cameras)
-
-
-def _focal_deviation(model: LocalModel, camera: Array) -> Array:
-    focal = np.log(model.cameras.focal)
-    for own in indices_by(camera).values():
-        focal[own] -= np.median(focal[own])
-    return np.abs(focal)
+        if scene.cameras.doubt[row] > 0 and not scene.cameras.calibrated[row]:
+            params[row] = [weighted_median(column, weight[own]) for column in estimates[own].T]
+    return scene.replace(cameras=scene.cameras.replace(params=params))
 
 
 def motions_of(scene: Scene, members: Array) -> Motions:

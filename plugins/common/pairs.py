@@ -1,57 +1,57 @@
-"""Verified matches of a pair of views."""
+"""Geometric verification of a pair of views."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from recon.core import Array, Cameras, Context, Features, Group, Scene, View
-from recon.geometry.arrays import Record
-from recon.geometry.estimation import fit_fundamental
+from recon.core import Array, Cameras, Context, Features, Group, PairConfiguration, Scene, View
+from recon.geometry.arrays import Record, spread
+from recon.geometry.estimation import fit_fundamental, fit_homography
 
 MIN_INLIERS = 15
-_SIGMAS = 4.0  # the epipolar tolerance, in expected keypoint errors
+_MAX_ERROR_SIGMAS = 4.0  # from the epipolar line; a homography's transfer error may be half as large again
+_MIN_PLANAR_FRACTION = 0.85
+_MAX_ROTATION_STRETCH = 1.03  # a homography's largest singular value over its smallest: about 1 + baseline / depth
 
 
 @dataclass(frozen=True, eq=False)
-class Verified(Record):
+class TwoViewGeometry(Record):
     """The matches that fit one epipolar geometry; none if too few do."""
 
     matches: Array
     """(m, 2) sites of the two views' features."""
     pixels: Array
-    """(m, 2, 2)"""
+    """(m, 2, 2) where each view sees each match."""
     sigma: Array
-    """(m, 2)"""
+    """(m, 2) the expected errors of those pixels."""
     fundamental: Array
-    """Between undistorted pixels."""
+    """(3, 3) between undistorted pixels."""
 
     def __len__(self) -> int:
         return len(self.matches)
 
 
 def pair_arguments(holder: Scene | Group, pair: Array, effort: int) -> tuple[View, View, Cameras, int]:
-    """The arguments of `verified` for two rows of a scene's or a group's views."""
+    """The arguments of `verified` for two rows of a scene's or a group's views.
+
+    The cameras are reduced to their priors, so that a pair is verified once however the estimates change.
+    """
     cameras = holder.cameras.select(holder.views.camera[pair])
-    # The priors, so that the answer stays in the cache while the estimates change.
-    return holder.views[pair[0]], holder.views[pair[1]], cameras.replace(params=cameras.prior), int(effort)
+    priors = Cameras(cameras.size, cameras.prior, cameras.model, cameras.prior, np.zeros(2), np.zeros(2, bool))
+    return holder.views[pair[0]], holder.views[pair[1]], priors, int(effort)
 
 
-def verified(context: Context, first: View, second: View, cameras: Cameras, effort: int) -> Verified:
+def verified(context: Context, first: View, second: View, cameras: Cameras, effort: int) -> TwoViewGeometry:
     """A pair's verified matches, remembered."""
-    return context.remember("matcher", _verified, first, second, cameras, effort)
+    return context.remember("matcher", _match_and_verify, first, second, cameras, effort)
 
 
-def count_verified(context: Context, first: View, second: View, cameras: Cameras, effort: int) -> int:
-    """How many there are."""
-    return len(verified(context, first, second, cameras, effort))
-
-
-def group_matches(context: Context, group: Group) -> list[Verified]:
+def group_matches(context: Context, group: Group) -> list[TwoViewGeometry]:
     """The verified matches of each of a group's pairs."""
     return [verified(context, *pair_arguments(group, *each)) for each in zip(group.pairs, group.effort, strict=True)]
 
 
-def verify(first: Features, second: Features, cameras: Cameras, matches: Array) -> Verified:
+def verify_matches(first: Features, second: Features, cameras: Cameras, matches: Array) -> TwoViewGeometry:
     """Keep one match for each site, then those that a fundamental matrix explains."""
     matches = np.column_stack([first.site[matches[:, 0]], second.site[matches[:, 1]]])
     for side in range(2):
@@ -63,23 +63,29 @@ def verify(first: Features, second: Features, cameras: Cameras, matches: Array) 
         # In units of each view's own error, as the two may differ greatly in size.
         units = np.median(sigma, axis=0).astype(float)
         left, right = (cameras.undistort(side, pixels[:, side]) / units[side] for side in range(2))
-        fundamental, inliers = fit_fundamental(left, right, _SIGMAS)
+        fundamental, inliers = fit_fundamental(left, right, _MAX_ERROR_SIGMAS)
         fundamental = fundamental / np.outer([units[1], units[1], 1], [units[0], units[0], 1])
     if inliers.sum() < max(MIN_INLIERS, 10 + 0.08 * len(matches)):  # as many fit by chance
-        inliers[:] = False
-    return Verified(matches[inliers], pixels[inliers], sigma[inliers], fundamental)
+        inliers[:], fundamental[:] = False, 0
+    return TwoViewGeometry(matches[inliers], pixels[inliers], sigma[inliers], fundamental)
 
 
-def _verified(context: Context, first: View, second: View, cameras: Cameras, effort: int) -> Verified:
+def classify_pair(geometry: TwoViewGeometry, cameras: Cameras) -> PairConfiguration:
+    """Tell whether a pair's matches are general, lie in a plane, or show a pure rotation at some focal length."""
+    if not len(geometry):
+        return PairConfiguration.UNDEFINED
+    sample = spread(len(geometry), 100)
+    rays = cameras.rays(np.arange(2), geometry.pixels[sample])
+    first, second = (rays[..., :2] / rays[..., 2:]).swapaxes(0, 1)
+    sigma = float(geometry.sigma[sample, 1].mean() / cameras.focal[1])
+    homography, fraction = fit_homography(first, second, 1.5 * _MAX_ERROR_SIGMAS * sigma)
+    if fraction < _MIN_PLANAR_FRACTION:
+        return PairConfiguration.GENERAL
+    scales = np.exp(np.linspace(-0.8, 0.8, 17)[:, None] * [1, 1, 0])
+    stretch = np.linalg.cond(homography * scales[:, None, :] / scales[:, :, None]).min()
+    return PairConfiguration.ROTATION if stretch < _MAX_ROTATION_STRETCH else PairConfiguration.PLANAR
+
+
+def _match_and_verify(context: Context, first: View, second: View, cameras: Cameras, effort: int) -> TwoViewGeometry:
     matches = context.matches(first, second, effort)
-    return verify(context.features(first, effort), context.features(second, effort), cameras, matches)
-
-
-def gather_keypoints(pairs: Array, found: list[Verified]) -> tuple[Array, Array, Array, Array]:
-    """Number the keypoints that some pairs match. Gives the matches, then each keypoint's view, pixel and weight."""
-    views = np.repeat(pairs, [len(each) for each in found], axis=0).ravel()
-    sites = np.concatenate([np.empty((0, 2), int), *(each.matches for each in found)]).ravel()
-    _, first, keypoint = np.unique((views << 32) + sites, return_index=True, return_inverse=True)
-    pixels = np.concatenate([np.empty((0, 2, 2)), *(each.pixels for each in found)]).reshape(-1, 2)
-    sigma = np.concatenate([np.empty((0, 2)), *(each.sigma for each in found)]).ravel()
-    return keypoint.reshape(-1, 2), views[first], pixels[first], 1 / sigma[first]
+    return verify_matches(context.features(first, effort), context.features(second, effort), cameras, matches)

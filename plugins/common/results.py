@@ -52,6 +52,11 @@ def real_bundle(scene: Scene) -> Bundle:
     return scene.bundle.replace(tracks=scene.tracks.select(~scene.tracks.virtual))
 
 
+def view_errors(bundle: Bundle) -> Array:
+    """(views,) each view's mean reprojection error in pixels; 0 without observations."""
+    return np.bincount(bundle.tracks.view, bundle.errors, len(bundle.camera)) / np.maximum(bundle.support, 1)
+
+
 def models(scene: Scene) -> list[Model]:
     """The components, largest first."""
     tracks, found = real_bundle(scene).tracks, []

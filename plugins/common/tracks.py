@@ -2,32 +2,37 @@
 
 import numpy as np
 
-from recon.core import Array, Scene, Tracks
-from recon.geometry.graphs import best_of_each_pair, rows_in
-from recon.geometry.tracks import join_matches
-from recon.plugins.common.pairs import Verified, gather_keypoints
+from recon.core import Array, Context, PairStatus, Scene, Tracks
+from recon.geometry.graphs import best_of_each_pair
+from recon.plugins.common.mapping.correspondences import Correspondences
+from recon.plugins.common.pairs import TwoViewGeometry, pair_arguments, verified
 
 _ROUGH = 0.03  # radians: poses that were only averaged may be this far off
 
 
 def edge_rows(scene: Scene) -> Array:
     """The best edge of each pair of views that are posed in one component."""
-    component = scene.poses.component[scene.edges.pairs]
     rows = best_of_each_pair(scene.edges.pairs, scene.edges.weight + (scene.edges.local >= 0))
-    return rows[(component[rows, 0] == component[rows, 1]) & (component[rows, 0] >= 0)]
+    return rows[scene.poses.together(scene.edges.pairs[rows])]
 
 
 def match_history(scene: Scene, pairs: Array) -> tuple[Array, Array]:
-    """The verified matches that each pair is known to have, or -1, and the effort that found them."""
-    rows = rows_in(scene.candidates.pairs, pairs)
-    return np.append(scene.candidates.inliers, -1)[rows], np.append(scene.candidates.effort, 0)[rows]
+    """Each pair's `PairStatus` in the view graph, and the effort at which it was matched."""
+    rows = scene.candidates.rows_of(pairs)
+    return np.append(scene.candidates.status, PairStatus.UNTRIED)[rows], np.append(scene.candidates.effort, 0)[rows]
 
 
-def build_tracks(scene: Scene, pairs: Array, found: list[Verified]) -> Tracks:
+def match_into_tracks(scene: Scene, context: Context, pairs: Array) -> Tracks:
+    """Match and verify some pairs of registered views, and build their tracks."""
+    tasks = (pair_arguments(scene, *each) for each in zip(pairs, match_history(scene, pairs)[1], strict=True))
+    return build_tracks(scene, pairs, context.map("matching", verified, tasks, context.tool("matcher")))
+
+
+def build_tracks(scene: Scene, pairs: Array, found: list[TwoViewGeometry]) -> Tracks:
     """Join matches into tracks, those of the best-matched pairs first, and triangulate them."""
     order = np.argsort([-len(each) for each in found], kind="stable")
-    matches, view, pixels, weight = gather_keypoints(pairs[order], [found[i] for i in order])
-    return triangulated(scene, Tracks.from_labels(join_matches(matches, view), view, pixels, weight))
+    keypoints = Correspondences.of(pairs[order], [found[i] for i in order])
+    return triangulated(scene, keypoints.join())
 
 
 def triangulated(scene: Scene, tracks: Tracks) -> Tracks:

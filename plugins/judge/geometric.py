@@ -6,7 +6,8 @@ import numpy as np
 
 from recon.core import Array, Context, Group, Judge
 from recon.geometry.arrays import offsets_of, spread
-from recon.plugins.common.pairs import gather_keypoints, group_matches
+from recon.plugins.common.mapping.correspondences import Correspondences
+from recon.plugins.common.pairs import group_matches
 
 _CELLS = 12
 _EVEN_ODDS = 0.5  # the evidence that scores one half
@@ -19,7 +20,7 @@ class Geometric(Judge):
 
     def judge(self, group: Group, context: Context) -> Array:
         found, sizes, evidence = group_matches(context, group), group.views.size, np.zeros(len(group.pairs))
-        matches = gather_keypoints(group.pairs, found)[0]
+        matches = Correspondences.of(group.pairs, found).matches
         partners = np.split(np.bincount(matches.ravel())[matches].max(1), offsets_of(list(map(len, found)))[1:-1])
         texture = {v: _histogram(context.features(group.views[v]).pixels / sizes[v]) for v in np.unique(group.pairs)}
         for row, pair in enumerate(group.pairs):

@@ -11,8 +11,8 @@ from recon.geometry.arrays import norm, rank_within, unit
 from recon.geometry.poses import centres_of, compose, invert, rotation_angle, scale_of
 from recon.plugins.common.images import read_grey
 from recon.plugins.common.local_models import typical_depth, world_from_local
-from recon.plugins.common.verification import Checked, infer, with_models
-from recon.plugins.common.viewgraph import matched
+from recon.plugins.common.verification import VerifiedLocalModel, infer, with_models
+from recon.plugins.common.view_graph import match_pairs
 
 _THUMBNAIL = 32, 24
 _BLOCK = 200  # frames a task
@@ -28,6 +28,7 @@ class Loops(Linker):
     counts as a loop if drift along the way between them could explain how it differs from the poses."""
 
     needs = ("poses", "locals")
+    changes = ("locals",)
 
     retrieval: str = "vlad"
     """The `retrieve` stage that proposes pairs, such as dino."""
@@ -65,9 +66,7 @@ class Loops(Linker):
         within = np.concatenate(
             [np.empty((0, 2), int), *(g[np.column_stack(np.triu_indices(len(g), 1))] for g in groups)]
         )
-        calibrated = scene.cameras.replace(prior=scene.cameras.params, doubt=0 * scene.cameras.doubt)
-        trial = scene.replace(cameras=calibrated)
-        trial = trial.replace(candidates=_matched(trial, context, np.unique(within, axis=0)))
+        trial = scene.replace(candidates=_matched(scene, context, np.unique(within, axis=0)))
         way = _way(scene)
         loops = [
             each
@@ -79,7 +78,7 @@ class Loops(Linker):
         across = (np.diff(edges.pairs)[:, 0] >= self.min_gap) | (np.diff(scene.poses.component[edges.pairs])[:, 0] != 0)
         return scene.replace(edges=edges.replace(loop=edges.loop | (new & across)))
 
-    def _plausible(self, scene: Scene, way: Array, loop: Checked, pair: Array) -> bool:
+    def _plausible(self, scene: Scene, way: Array, loop: VerifiedLocalModel, pair: Array) -> bool:
         if np.ptp(scene.poses.component[pair]):
             return True
         measured, posed = loop.model.cam_from_local[loop.model.rows_of(pair)], scene.poses.cam_from_world[pair]
@@ -102,7 +101,7 @@ def _way(scene: Scene) -> Array:
 
 def _matched(scene: Scene, context: Context, pairs: Array) -> Candidates:
     scene = scene.replace(candidates=Candidates.untried(pairs, np.ones(len(pairs))))
-    return matched(scene, context, np.ones(len(pairs), bool), 0).candidates
+    return match_pairs(scene, context, np.arange(len(pairs))).candidates
 
 
 def _distinct(context: Context, views: list[View], similarity: float) -> list[int]:

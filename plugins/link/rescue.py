@@ -1,35 +1,34 @@
-"""Bringing in the views and the small models that clustering left apart."""
+"""Spending more on the views and the small models that are still apart."""
 
+import logging
 from dataclasses import dataclass
 from typing import Annotated
 
 import numpy as np
 from annotated_types import Ge
 
-from recon.core import MAX_EFFORT, Array, Context, Linker, Merger, Scene
+from recon.core import MAX_EFFORT, Array, Context, Edges, Linker, PairConfiguration, PairStatus, Scene
 from recon.geometry.arrays import rank_within
-from recon.geometry.estimation import homography_share
-from recon.geometry.graphs import best_ranks, pair_keys, spanning_tree
-from recon.plugins.common.ambiguity import misses
+from recon.geometry.graphs import best_ranks, pair_keys, pairs_apart
 from recon.plugins.common.grouping import Neighbours
-from recon.plugins.common.merging import averaged
-from recon.plugins.common.pairs import pair_arguments, verified
-from recon.plugins.common.tracks import match_history, triangulated
-from recon.plugins.common.verification import MAX_MISS, Checked, infer, with_models
-from recon.plugins.common.viewgraph import STRONG, matched, strength
+from recon.plugins.common.local_models import world_model
+from recon.plugins.common.mapping.global_model import refine_globally
+from recon.plugins.common.mapping.reconnection import reconnect_components
+from recon.plugins.common.merging import average_local_models
+from recon.plugins.common.view_graph import match_pairs, pair_strength
 
-_ROUNDS = 5
-_CAUTIOUS_ROUNDS = 2  # before the pairs that were set aside may bridge a gap
-_MOST_VIEWS = 16  # of a model, when counting its tries
-_BRIDGES = 3  # between two models in a round
-_GROUP = 8
-_FLAT = 0.9
+log = logging.getLogger(__name__)
+
+_MAX_VIEWS = 16  # of a component, when counting its tries
+_BRIDGES = 3  # for each component in a round
+_GROUP_SIZE = 8
+_PATIENCE = 3
 
 
 @dataclass(frozen=True)
 class Rescue(Linker):
-    """Matches across the gaps at the highest effort, and reconstructs around each pair that bridges one, with the
-    lens as it is known by now. If no third view sees enough of a pair, its two views are tied in by their depth."""
+    """Matches across the gaps at the highest effort, and reconstructs around each pair that bridges one. If no third
+    view sees enough of a pair, its two views are tied in by their depth. The joined model is refined as by `global`."""
 
     needs = ("poses", "locals", "edges")
 
@@ -37,75 +36,63 @@ class Rescue(Linker):
     """Candidates to match for each view that is outside the largest model."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
-        tried, before = np.zeros(len(scene.candidates), bool), len(scene.locals)
-        for attempt in range(_ROUNDS):
-            count, pairs, aside = len(scene.views), scene.candidates.pairs, scene.candidates.aside
-            label = np.where(scene.poses.posed, scene.poses.component, count + np.arange(count))
-            apart = label[pairs[:, 0]] != label[pairs[:, 1]]
-            if not apart.any():
-                break
-            if attempt == _CAUTIOUS_ROUNDS:
-                aside = aside & ~apart
-                scene = scene.replace(candidates=scene.candidates.replace(aside=aside))
-            across = np.flatnonzero(apart & ~aside)
-            if attempt in (0, _CAUTIOUS_ROUNDS):
-                smaller = label[pairs[across]].max(1)
-                tries = self.tries * np.bincount(label).clip(max=_MOST_VIEWS)[smaller]
-                chosen = across[rank_within(smaller, strength(scene.candidates)[across]) < tries]
-                scene = matched(scene, context, np.isin(np.arange(len(pairs)), chosen), MAX_EFFORT)
-            inliers = scene.candidates.inliers
-            across = across[(inliers[across] > 0) & ~tried[across]]
-            across = across[rank_within(pair_keys(label[pairs[across]]), inliers[across]) < _BRIDGES]
-            across = across[(best_ranks(label[pairs[across]], inliers[across]) < _BRIDGES).any(1)]
-            tried[across] = True
-            scene, models = _bridged(scene, context, pairs[across])
-            if models and _defied(joined := averaged(with_models(scene, models)), context) <= _defied(scene, context):
-                scene = joined
-        if len(scene.locals) == before:
+        pairs = scene.candidates.pairs
+        if not len(pairs) or not scene.poses.component.any():
             return scene
-        merger = context.stage("merge", "hierarchical")  # the new links may have closed loops
-        assert isinstance(merger, Merger)
-        scene = merger.run(scene, context)
-        return scene.replace(tracks=triangulated(scene, scene.tracks.observed(scene.poses.posed[scene.tracks.view])))
+        failures = np.zeros(len(pairs), int)
+
+        def propose(scene: Scene, label: Array, attempt: int) -> tuple[Scene, list[Array]]:
+            apart = np.flatnonzero(np.ptp(label[pairs], axis=1))
+            if attempt == 1:  # the pairs at hand were not enough
+                smaller = label[pairs[apart]].max(1)
+                tries = self.tries * np.bincount(label).clip(max=_MAX_VIEWS)[smaller]
+                chosen = apart[rank_within(smaller, pair_strength(scene.candidates)[apart]) < tries]
+                scene, failures[:] = match_pairs(scene, context, chosen, MAX_EFFORT), 0
+            return _propose_bridges(scene, context, label, apart, failures, min(attempt + 1, MAX_EFFORT))
+
+        parts = _as_local_models(scene)
+        joined = reconnect_components(parts, context, propose, _PATIENCE)
+        scene, known = scene.replace(candidates=joined.candidates), len(parts.locals)
+        if len(joined.locals) > known:
+            edges = joined.edges.select(joined.edges.local >= known)
+            edges = Edges.concatenate([scene.edges, edges.replace(local=edges.local - known + len(scene.locals))])
+            models = scene.locals + joined.locals[known:]
+            scene = scene.replace(poses=average_local_models(joined).poses, locals=models, edges=edges)
+        return refine_globally(scene, context) if scene.candidates.verified.any() else scene
 
 
-def _defied(scene: Scene, context: Context) -> int:
-    """How many of the most trusted pairs the poses contradict. A join through a look-alike raises it."""
-    candidates, component = scene.candidates, scene.poses.component[scene.candidates.pairs]
-    tree = spanning_tree(len(scene.views), candidates.pairs, candidates.trust)
-    tree = tree[
-        (np.ptp(component[tree], axis=1) == 0) & (component[tree, 0] >= 0) & (candidates.inliers[tree] >= STRONG)
+def _as_local_models(scene: Scene) -> Scene:
+    """The scene with each component as its only local model, so that averaging can join them."""
+    parts, edges = scene.poses.models, scene.edges.select(scene.poses.together(scene.edges.pairs))
+    edges = edges.replace(local=scene.poses.component[edges.pairs[:, 0]])
+    chains = [Edges.of(v[pairs_apart(len(v), [1])], np.full(len(v) - 1, 1e-3), i) for i, v in enumerate(parts)]
+    return scene.replace(locals=tuple(map(world_model(scene).select, parts)), edges=Edges.concatenate([edges, *chains]))
+
+
+def _propose_bridges(
+    scene: Scene, context: Context, label: Array, apart: Array, tried: Array, effort: int
+) -> tuple[Scene, list[Array]]:
+    """Groups around the best pairs that are `apart`. A pair whose group has failed is then tried on its own."""
+    candidates = scene.candidates
+    pairs, inliers = candidates.pairs, candidates.inliers
+    # A plane has two poses, and two views alone do not tell a focal length.
+    known = scene.cameras.calibrated | (scene.cameras.doubt == 0)
+    alone = (candidates.configuration == PairConfiguration.GENERAL) & known[scene.views.camera[pairs]].all(1)
+    rows = apart[candidates.verified[apart] & (tried[apart] < 1 + alone[apart])]
+    if not len(rows) and effort == MAX_EFFORT:  # a suspected doppelganger may be the only link that there is
+        rows = apart[candidates.status[apart] == PairStatus.SUSPECTED]
+        scene = scene.replace(candidates=candidates.assign(rows, status=PairStatus.VERIFIED))
+    rows = rows[rank_within(pair_keys(label[pairs[rows]]), inliers[rows]) < _BRIDGES]
+    rows = rows[(best_ranks(label[pairs[rows]], inliers[rows]) < _BRIDGES).any(1)]
+
+    linked = scene.candidates.select(scene.candidates.verified)
+    neighbours = Neighbours(len(scene.views), linked.pairs, pair_strength(linked))
+    groups = [
+        pairs[row] if tried[row] else np.sort(neighbours.padded(pairs[row].tolist(), _GROUP_SIZE)) for row in rows
     ]
-    return int((misses(scene, context, candidates.select(tree)).max(0) > 3 * MAX_MISS).sum())
-
-
-def _is_flat(scene: Scene, context: Context, pair: Array) -> bool:
-    """Whether a pair's matches lie in one plane, which two different poses explain equally well."""
-    found = verified(context, *pair_arguments(scene, pair, match_history(scene, pair[None])[1][0]))
-    return homography_share(found.pixels[:, 0], found.pixels[:, 1], 4 * float(np.median(found.sigma))) > _FLAT
-
-
-def _bridged(scene: Scene, context: Context, bridges: Array) -> tuple[Scene, list[Checked | None]]:
-    """The scene with more matches, and local models that hold both views of some of these pairs."""
-    linked = scene.candidates.select((scene.candidates.inliers > 0) & ~scene.candidates.aside)
-    neighbours = Neighbours(len(scene.views), linked.pairs, strength(linked))
-    groups = [np.sort(neighbours.padded(pair, _GROUP)) for pair in bridges.tolist()]
-    near = np.zeros(len(scene.candidates), bool)
-    for pair, group in zip(bridges, groups, strict=True):
-        near |= np.isin(scene.candidates.pairs, group).all(1) & np.isin(scene.candidates.pairs, pair).any(1)
-    scene = matched(scene, context, near & ~scene.candidates.aside, MAX_EFFORT)
-
-    known = np.bincount(scene.views.camera, scene.poses.posed, len(scene.cameras)) > 3
-    trial = scene.replace(
-        cameras=scene.cameras.replace(doubt=scene.cameras.doubt * ~known, assumed=scene.cameras.assumed & ~known)
-    )
-    results = infer(trial, context, groups)
-    held = np.array(
-        [bool(each and np.isin(pair, each.model.view).all()) for each, pair in zip(results, bridges, strict=True)], bool
-    )
-    alone = [
-        pair
-        for pair in bridges[~held & known[scene.views.camera[bridges]].all(1)]
-        if not _is_flat(scene, context, pair)
+    tried[rows] += 1
+    near = [
+        np.intersect1d(*(candidates.rows_within(g), candidates.rows_around(pairs[r]))) for r, g in zip(rows, groups)
     ]
-    return scene, [results[row] for row in np.flatnonzero(held)] + list(filter(None, infer(trial, context, alone)))
+    near = np.unique(np.concatenate([rows, *near]))
+    return match_pairs(scene, context, near[scene.candidates.status[near] != PairStatus.SUSPECTED], effort), groups

@@ -10,11 +10,10 @@ import numpy as np
 from annotated_types import Ge
 
 from recon.core import Array, Context, Edges, Mapper, Poses, Scene, Tracks
-from recon.geometry.arrays import offsets_of
 from recon.geometry.cameras import UNKNOWN_FOCAL, compact_params
 from recon.plugins.common.colmap_reading import from_reconstruction, quiet_pycolmap
-from recon.plugins.common.pairs import gather_keypoints, pair_arguments, verified
-from recon.plugins.common.viewgraph import explored
+from recon.plugins.common.mapping.correspondences import Correspondences
+from recon.plugins.common.view_graph import fetch_matches, match_best_candidates
 
 
 @dataclass(frozen=True)
@@ -22,23 +21,22 @@ class ThroughDatabase(Mapper):
     """A mapper that reads a COLMAP database."""
 
     neighbours: Annotated[int, Ge(1)] = 10
-    """Candidates to match for each view at first."""
+    """The fewest candidates to have matched for each view. Those that the `graph` step matched count."""
 
     @abstractmethod
     def solve(self, pycolmap: Any, database: Path) -> dict[int, Any]:
         """The reconstructions. Files may be written beside the database."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
-        scene = explored(scene, context, self.neighbours)
+        scene = match_best_candidates(scene, context, self.neighbours)
         linked = scene.candidates.select(scene.candidates.inliers > 0)
-        tasks = (pair_arguments(scene, *each) for each in zip(linked.pairs, linked.effort, strict=True))
-        found = context.map("matching", verified, tasks, context.tool("matcher"))
-        matches, view, pixels, _ = gather_keypoints(linked.pairs, found)
-        by_pair = np.split(matches - np.searchsorted(view, view[matches]), offsets_of(list(map(len, found)))[1:-1])
+        found = Correspondences.of(linked.pairs, fetch_matches(scene, context, linked))
+        by_pair = np.split(found.matches - np.searchsorted(found.view, found.view[found.matches]), found.offsets[1:-1])
+        keypoints = np.split(found.pixels, np.searchsorted(found.view, np.arange(1, len(scene.views))))
         with tempfile.TemporaryDirectory() as work:
             database = Path(work) / "database.db"
-            _fill(database, scene, [pixels[view == row] for row in range(len(scene.views))], linked.pairs, by_pair)
-            models = self.solve(quiet_pycolmap(), database).values() if found else []
+            _fill(database, scene, keypoints, linked.pairs, by_pair)
+            models = self.solve(quiet_pycolmap(), database).values() if len(linked) else []
         scene = scene.replace(edges=Edges.of(linked.pairs, linked.inliers / (linked.inliers + 100)))
         return _with_models(scene, [from_reconstruction(model) for model in models if model.num_reg_images()])
 

@@ -3,12 +3,14 @@
 from dataclasses import dataclass
 
 from recon.core import Context, Merger, Scene
-from recon.plugins.common.merging import averaged
+from recon.plugins.common.merging import average_intrinsics, average_local_models
 
 
 @dataclass(frozen=True)
 class Averaging(Merger):
     """Averages intrinsics, rotations, then centres with one scale for each local model."""
 
+    changes = ("cameras",)
+
     def run(self, scene: Scene, context: Context) -> Scene:
-        return averaged(scene)
+        return average_local_models(average_intrinsics(scene))

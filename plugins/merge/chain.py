@@ -8,7 +8,7 @@ from recon.core import Array, Context, LocalModel, Merger, Poses, Scene
 from recon.geometry.graphs import spanning_tree, walk
 from recon.geometry.poses import centres_of, compose, fit_similarity, mean_rotation, move_cameras, pose, scale_of
 from recon.plugins.common.local_models import owners, typical_depth
-from recon.plugins.common.merging import model_components, scale_ratios, with_averaged_intrinsics
+from recon.plugins.common.merging import average_intrinsics, model_components, scale_ratios
 
 _TELLING_BASELINE = 0.03  # of the depth: cameras this far apart give the scale as well as their depths do
 
@@ -16,6 +16,8 @@ _TELLING_BASELINE = 0.03  # of the depth: cameras this far apart give the scale 
 @dataclass(frozen=True)
 class Chain(Merger):
     """Aligns each local model to its neighbour on the views that they share: rotation, then scale and translation."""
+
+    changes = ("cameras",)
 
     def run(self, scene: Scene, context: Context) -> Scene:
         models, ratios = scene.locals, scale_ratios(scene.locals)
@@ -32,7 +34,7 @@ class Chain(Merger):
         for index, model in enumerate(models):
             own = owner[model.view] == index
             poses[model.view[own]] = move_cameras(world_from_local[index], model.cam_from_local[own])
-        return with_averaged_intrinsics(scene.replace(poses=Poses.of(poses, label)))
+        return average_intrinsics(scene.replace(poses=Poses.of(poses, label)))
 
 
 def _aligned(source: LocalModel, target: LocalModel, log_ratio: float) -> Array:

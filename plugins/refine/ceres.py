@@ -12,7 +12,7 @@ from recon.core import Array, Context, Refiner, Scene, Tracks
 from recon.geometry.adjustment import ASPECT, CX, CY, D3, D4, FOCAL, K1, K2, Adjustment, intrinsics_sigma
 from recon.geometry.bundle import Bundle
 from recon.geometry.cameras import LAYOUTS, expand_params
-from recon.plugins.common.adjusting import refined
+from recon.plugins.common.adjusting import run_bundle_adjustment
 from recon.plugins.common.colmap_reading import quiet_pycolmap
 from recon.plugins.common.colmap_writing import write_model
 
@@ -29,7 +29,7 @@ class Ceres(Refiner):
     """The most in each round."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
-        return refined(scene, adjust_with_ceres, self.iterations)
+        return run_bundle_adjustment(scene, adjust_with_ceres, self.iterations)
 
 
 def adjust_with_ceres(bundle: Bundle, adjustment: Adjustment) -> Bundle:

@@ -22,6 +22,7 @@ class Level(Refiner):
     `--depth`, the unit is the depth's."""
 
     needs = ("poses",)
+    changes = ("poses", "tracks")
 
     gps: bool = True
     """Whether to use the photos' GPS positions. The origin's is then written to the report."""

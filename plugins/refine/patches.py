@@ -21,6 +21,8 @@ _MAX_SHIFT = 6.0  # in expected keypoint errors
 class Patches(Refiner):
     """Aligns small affine patches along each track, and weighs each observation by how sharply it is placed."""
 
+    changes = ("tracks",)
+
     megapixels: Annotated[float, Gt(0)] = 4.0
     """Larger images are shrunk to this for the alignment."""
     min_correlation: Annotated[float, Gt(0), Le(1)] = 0.95

@@ -11,7 +11,7 @@ from recon.geometry.arrays import indices_by, norm, weighted_median
 from recon.geometry.poses import centres_of, invert, transform
 from recon.geometry.ray_field import Priors, RayMatches, solve_ray_field
 from recon.plugins.common.local_models import owners, typical_depth
-from recon.plugins.common.merging import averaged, model_components, motions_of
+from recon.plugins.common.merging import average_local_models, model_components, motions_of
 from recon.plugins.common.tracks import triangulated
 
 
@@ -21,6 +21,7 @@ class RayField(Refiner):
     keep to their local models. Without `tracks.rays` it is a pose graph."""
 
     needs = ("poses", "locals", "edges")
+    changes = ("poses", "tracks")
 
     prior_error: Annotated[float, Gt(0)] = 0.001
     """The least error to expect of a local model's rotations in radians, and of its baselines over the depth."""
@@ -34,32 +35,28 @@ class RayField(Refiner):
         points = transform(scene.poses.cam_from_world[home], rays.xyz) / _scales(scene)[owner, None]
 
         if scene.edges.loop.any():  # a start from which the gaps are small
-            scene = scene.replace(poses=averaged(scene).poses)
-        component, motions = scene.poses.component, motions_of(scene, np.arange(len(scene.locals)))
-        motions = motions.select(_together(component, motions.pairs))
+            scene = scene.replace(poses=average_local_models(scene).poses)
+        motions = motions_of(scene, np.arange(len(scene.locals)))
+        motions = motions.select(scene.poses.together(motions.pairs))
         priors = Priors(motions, np.array([typical_depth(model) for model in scene.locals]), self.prior_error)
         camera, point = scene.views.camera[rays.view], rays.point
         pairs, weight = np.column_stack([home[point], rays.view]), rays.weight * scene.cameras.focal[camera]
         matches = RayMatches(pairs, points[point], owner[point], scene.cameras.rays(camera, rays.pixels), weight)
-        usable = _together(component, pairs) & (owner[point] >= 0)
+        usable = scene.poses.together(pairs) & (owner[point] >= 0)
         matches = matches.select(usable & (pairs[:, 0] != pairs[:, 1]))
         poses, scales = solve_ray_field(scene.poses.cam_from_world, _scales(scene), priors, matches)
 
         scene = scene.replace(poses=scene.poses.replace(cam_from_world=poses))
         rays = rays.replace(xyz=transform(invert(poses)[home], points * scales[owner, None])).observed(usable)
-        others = triangulated(scene, others.observed(component[others.view] >= 0))
+        others = triangulated(scene, others.observed(scene.poses.posed[others.view]))
         return scene.replace(tracks=Tracks.concatenate([others, rays]))
-
-
-def _together(component: Array, pairs: Array) -> Array:
-    return (component[pairs[:, 0]] == component[pairs[:, 1]]) & (component[pairs[:, 0]] >= 0)
 
 
 def _scales(scene: Scene) -> Array:
     """The world's units in one of each local model's."""
     motions, scales = motions_of(scene, np.arange(len(scene.locals))), np.ones(len(scene.locals))
     lengths = norm(np.diff(centres_of(scene.poses.cam_from_world)[motions.pairs], axis=1))[:, 0]
-    usable = np.flatnonzero(_together(scene.poses.component, motions.pairs))
+    usable = np.flatnonzero(scene.poses.together(motions.pairs))
     for index, own in indices_by(motions.model[usable]).items():
         local = norm(motions.second_from_first[usable[own], :, 3])
         scales[index] = weighted_median(lengths[usable[own]] / (local + 1e-30), local)

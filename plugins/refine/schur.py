@@ -7,7 +7,7 @@ from annotated_types import Ge
 
 from recon.core import Context, Refiner, Scene
 from recon.geometry.adjustment import adjust
-from recon.plugins.common.adjusting import RealLoss, refined
+from recon.plugins.common.adjusting import RealLoss, run_bundle_adjustment
 from recon.plugins.common.keyframes import through_keyframes
 
 
@@ -24,5 +24,5 @@ class Schur(Refiner):
 
     def run(self, scene: Scene, context: Context) -> Scene:
         if self.keyframes:
-            return through_keyframes(scene, lambda few: refined(few, adjust, self.iterations, self.loss))
-        return refined(scene, adjust, self.iterations, self.loss)
+            return through_keyframes(scene, lambda few: run_bundle_adjustment(few, adjust, self.iterations, self.loss))
+        return run_bundle_adjustment(scene, adjust, self.iterations, self.loss)

@@ -28,7 +28,7 @@ _CLOUDS = ("points.ply", "points3D.ply")
 class Model(Auto):
     """The images as for `auto`, with the poses, cameras and points of a COLMAP model. `--from` selects it."""
 
-    gives = ("views", "poses", "edges", "locals", "tracks")
+    gives = ("views", "cameras", "poses", "edges", "locals", "tracks")
 
     path: Path | None = None
     """The model. If it has no tracks, the points are those of a points.ply beside it."""

@@ -6,11 +6,11 @@ from typing import Annotated
 import numpy as np
 from annotated_types import Ge
 
-from recon.core import Context, Edges, Scene, Tracker, Tracks
+from recon.core import Context, Scene, Tracker, Tracks
 from recon.geometry.arrays import rank_within
 from recon.geometry.graphs import pairs_apart
 from recon.plugins.common.keyframes import keyframes
-from recon.plugins.common.tracks import triangulated
+from recon.plugins.common.tracks import match_into_tracks, triangulated
 
 
 @dataclass(frozen=True)
@@ -26,14 +26,12 @@ class FromBackbone(Tracker):
     def run(self, scene: Scene, context: Context) -> Scene:
         chosen, component, found = keyframes(scene), scene.poses.component, [Tracks.empty()]
         if all(model.tracks is None for model in scene.locals):
-            keys, tracker = np.flatnonzero(chosen), context.stage("tracks", "sift")
-            assert isinstance(tracker, Tracker)
+            keys = np.flatnonzero(chosen)
             rest = np.flatnonzero(scene.poses.posed & ~chosen)
             beside = (np.column_stack([rest, keys[np.searchsorted(keys, rest) - side]]) for side in (0, 1))
             pairs = np.sort(np.concatenate([keys[pairs_apart(len(keys), (1, 2, 3))], *beside]), axis=1)
-            return tracker.run(scene.replace(edges=Edges.of(pairs, np.ones(len(pairs)))), context).replace(
-                edges=scene.edges
-            )
+            pairs = np.unique(pairs[scene.poses.together(pairs)], axis=0)
+            return scene.with_tracks("sift", match_into_tracks(scene, context, pairs))
         for model in scene.locals:
             if model.tracks is not None:
                 tracks = model.tracks.replace(view=model.view[model.tracks.view])

@@ -6,15 +6,15 @@ from typing import Annotated, Any
 import numpy as np
 from annotated_types import Ge, Gt, Le
 
-from recon.core import Array, Context, Features, LocalModel, Scene, Tracker, View
+from recon.core import Array, Context, Features, LocalModel, PairStatus, Scene, Tracker, View
 from recon.geometry.arrays import offsets_of
 from recon.geometry.graphs import best_ranks
 from recon.geometry.jit import kernel
 from recon.plugins.common.descriptors import distinct
 from recon.plugins.common.local_models import world_model
-from recon.plugins.common.pairs import Verified, pair_arguments, verified, verify
+from recon.plugins.common.pairs import TwoViewGeometry, pair_arguments, verified, verify_matches
 from recon.plugins.common.tracks import build_tracks, edge_rows, match_history
-from recon.plugins.common.viewgraph import extract_ahead
+from recon.plugins.common.view_graph import extract_ahead
 
 _MIN_CONFIDENCE = 0.05
 _PER_CELL = 2.0
@@ -35,8 +35,9 @@ class Geosift(Tracker):
 
     def run(self, scene: Scene, context: Context) -> Scene:
         edges, world = scene.edges.select(edge_rows(scene)), world_model(scene)
-        inliers, effort = match_history(scene, edges.pairs)
-        chosen = np.flatnonzero((inliers > 0) | (best_ranks(edges.pairs, edges.weight) < self.neighbours).any(1))
+        status, effort = match_history(scene, edges.pairs)
+        matched = status == PairStatus.VERIFIED
+        chosen = np.flatnonzero(matched | (best_ranks(edges.pairs, edges.weight) < self.neighbours).any(1))
         # A camera with one photo is calibrated by that photo's points alone, so it gets more and finer ones.
         alone = (np.bincount(scene.views.camera) == 1) & (scene.cameras.doubt > 0)
         view_effort = alone[scene.views.camera].astype(int)
@@ -45,8 +46,10 @@ class Geosift(Tracker):
         def task(row: int) -> tuple[object, ...]:
             pair, model = edges.pairs[row], scene.locals[edges.local[row]] if edges.local[row] >= 0 else world
             posed = model.select([np.flatnonzero(model.view == view)[0] for view in pair])
-            blind = inliers[row] < 0 and not posed.confidence.any()  # as from a model that has no points
-            plain = pair_arguments(scene, pair, effort[row]) if inliers[row] > 0 or blind else None
+            blind = (
+                status[row] == PairStatus.UNTRIED and not posed.confidence.any()
+            )  # as from a model that has no points
+            plain = pair_arguments(scene, pair, effort[row]) if matched[row] or blind else None
             return self, (scene.views[pair[0]], scene.views[pair[1]]), int(view_effort[pair].min()), posed, plain
 
         extract_ahead(scene, context, edges.pairs[chosen], view_effort[edges.pairs[chosen]].min(1))
@@ -83,12 +86,12 @@ class Geosift(Tracker):
 
 def _match_pair(
     context: Context, options: Geosift, views: tuple[View, View], effort: int, model: LocalModel, plain: Any
-) -> Verified:
+) -> TwoViewGeometry:
     features = context.features(views[0], effort), context.features(views[1], effort)
     matches = options.guided(features, model) if len(features[0]) and len(features[1]) else np.empty((0, 2), int)
     if plain:
         matches = np.concatenate([matches, verified(context, *plain).matches])
-    return verify(*features, model.cameras, matches)
+    return verify_matches(*features, model.cameras, matches)
 
 
 @kernel

@@ -11,13 +11,11 @@ from recon.core import Array, Context, LocalModel, Scene, Tracker, Tracks
 from recon.geometry.arrays import indices_by, unit
 from recon.geometry.graphs import adjacency, components, within
 from recon.geometry.poses import invert, rotation_angle, transform, transposed
-from recon.plugins.common.local_models import confident_depths, in_frame, world_from_local
+from recon.plugins.common.local_models import confident_depths, in_frame, is_dense, world_from_local
 
 _JITTER = 0.7  # of the log depth: points at one depth would let a turn pass for a step sideways
 _NEARER = 0.5  # times the depth, for the parallax that holds a position
 _OFF_PLANE = np.sin(np.radians(5))
-_DENSE = 0.6
-_FOCAL_DOUBT = 0.1  # of the log focal length
 _OVERRULED = 3.0  # in expected errors: a neighbour that the averaging turned further was wrong in that model
 _MOST_NEIGHBOURS = 25
 _DISTANT = 4  # views that are no neighbours: without them the scale drifts within a model
@@ -48,7 +46,7 @@ class Virtual(Tracker):
         placed = {
             index: in_frame(model, similarity)
             for index, model in enumerate(scene.locals)
-            if (self.views == "all" or _is_dense(model)) and (similarity := world_from_local(model, scene)) is not None
+            if (self.views == "all" or is_dense(model)) and (similarity := world_from_local(model, scene)) is not None
         }
         edges = scene.edges.select(
             np.isin(scene.edges.local, list(placed)) & (component[:, 0] == component[:, 1]) & (component[:, 0] >= 0)
@@ -61,8 +59,7 @@ class Virtual(Tracker):
             if chosen[view]:
                 reach = within(graph, view, _REACH if self.views == "weak" else 0)
                 found += self._around(scene, placed, view, ends[own ^ 1], edges.local[own // 2], reach)
-        tracks = Tracks.concatenate(found)
-        return _with_focal_priors(scene, tracks.view).with_tracks("virtual", tracks)
+        return scene.with_tracks("virtual", Tracks.concatenate(found))
 
     def _around(
         self, scene: Scene, models: dict[int, LocalModel], view: int, others: Array, origin: Array, reach: Array
@@ -103,20 +100,6 @@ def _with_distant(near: Array, pool: Array, rng: np.random.Generator) -> Array:
     """A view and its best neighbours, and a few others drawn from a pool."""
     near = near[: 1 + _MOST_NEIGHBOURS]
     return np.append(near, rng.permutation(np.setdiff1d(pool, near))[:_DISTANT])
-
-
-def _with_focal_priors(scene: Scene, views: Array) -> Scene:
-    """The tracks say nothing of a lens, so what the models said of these views' focal lengths becomes their prior."""
-    cameras = scene.cameras
-    told = np.isin(np.arange(len(cameras)), scene.views.camera[views]) & (cameras.doubt > _FOCAL_DOUBT)
-    prior = cameras.prior.copy()
-    prior[told, :2] = cameras.focal[told, None]
-    return scene.replace(cameras=cameras.replace(prior=prior, doubt=np.where(told, _FOCAL_DOUBT, cameras.doubt)))
-
-
-def _is_dense(model: LocalModel) -> bool:
-    """Whether its depth, outside any mask, is more than that of a few matches, which the real tracks know already."""
-    return bool(model.confidence.sum(dtype=float) > _DENSE * np.count_nonzero(model.confidence))
 
 
 def _points(model: LocalModel, view: int, count: int, rng: np.random.Generator) -> Array:

@@ -30,7 +30,7 @@ def test_the_facts_of_a_sound_run(finished):
     facts = report(finished)
     assert (facts["verdict"], facts["registered"], facts["left_out"], facts["advice"]) == ("sound", 10, [], [])
     assert facts["points"] == len(pipelines.load(finished).tracks)
-    assert facts["run"]["steps"][2]["options"]["local_size"] == 24
+    assert facts["run"]["steps"][4]["options"]["local_size"] == 24
     assert "recon-sfm" in facts["run"]["versions"]
 
 

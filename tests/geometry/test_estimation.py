@@ -12,11 +12,11 @@ from recon.geometry.adjustment import FOCAL, Adjustment, adjust, free_intrinsics
 from recon.geometry.arrays import unit
 from recon.geometry.averaging import Motions, ScaleRatios, average_motions
 from recon.geometry.bundle import Bundle
-from recon.geometry.estimation import fit_relative_pose
+from recon.geometry.estimation import fit_relative_poses
 from recon.geometry.graphs import best_path_products, components, least_on_path, rows_in, spanning_tree
 from recon.geometry.linear import conjugate_gradients
 from recon.geometry.metrics import trajectory_error
-from recon.geometry.poses import compose, exp_rotation, invert, pose_at, rotation_angle, transform
+from recon.geometry.poses import compose, exp_rotation, invert, pose_at, rotation_angle, transform, vector_angle
 from recon.geometry.tracks import join_matches
 from recon.plugins.common.descriptors import mutual_nearest, quantized
 from recon.plugins.refine.ceres import adjust_with_ceres
@@ -35,13 +35,14 @@ def test_triangulation_finds_the_points_and_drops_a_wrong_ray(seed):
 
 
 @given(seeds)
-def test_a_step_along_a_wall_is_not_taken_for_its_twin(seed):
+def test_a_step_along_a_wall_is_among_the_poses_that_explain_it(seed):
     rng = np.random.default_rng(seed)
     wall = np.column_stack([rng.uniform([0.6, -1], [1.6, 1], (200, 2)), np.full(200, 3)])
     truth = pose_at(exp_rotation(rng.normal(size=3) * 0.05), np.array([1.5, 0, 0]) + rng.normal(size=3) * 0.1)
     first, second = (unit(unit(each) + rng.normal(size=(200, 3)) * 2e-4) for each in (wall, transform(truth, wall)))
-    found, parallax = fit_relative_pose(first, second, 3e-3)
-    assert rotation_angle(found[:, :3], truth[:, :3]) < 3 and np.isfinite(parallax).mean() > 0.9
+    found = np.array(fit_relative_poses(first, second, 1.5e-3))
+    errors = np.maximum(rotation_angle(found[:, :, :3], truth[:, :3]), vector_angle(found[:, :, 3], truth[:, 3]))
+    assert errors.min() < 3
 
 
 @given(seeds, st.sampled_from(["squared", "huber", "cauchy"]))

@@ -11,7 +11,7 @@ from recon.core import Context, InputError
 from recon.geometry.poses import align_cameras, exp_rotation, scale_of, transform
 from recon.pipelines.testing import running_on
 from recon.pipelines.testing.rough import true_depth, write_rough_model
-from recon.plugins.common.adjusting import refined
+from recon.plugins.common.adjusting import run_bundle_adjustment
 from recon.plugins.common.covisibility import depth_questions
 from recon.plugins.common.local_models import resampled
 from recon.plugins.common.ply import read_points
@@ -76,7 +76,9 @@ def test_a_harmful_alignment_is_undone(room, finished, tmp_path, monkeypatch):
 
 def test_a_harmful_adjustment_is_undone(finished):
     scene = pipelines.load(finished)
-    result = refined(scene, lambda bundle, _: bundle.replace(cam_from_world=spoiled(bundle.cam_from_world)), 1)
+    result = run_bundle_adjustment(
+        scene, lambda bundle, _: bundle.replace(cam_from_world=spoiled(bundle.cam_from_world)), 1
+    )
     assert np.array_equal(result.poses.cam_from_world, scene.poses.cam_from_world)
     assert "undone" in result.notes[-1].text
 

@@ -8,7 +8,7 @@ from support import render, run_steps, score, true_poses, worst_step
 from recon import pipelines
 from recon.geometry.graphs import components
 from recon.geometry.poses import invert, transform
-from recon.plugins.cluster.partition import overlapping_groups
+from recon.plugins.common.partition import overlapping_groups
 from recon.plugins.source.rendered import Rendered
 
 TO_POSES = "source.folder retrieve.auto cluster.mst"

@@ -2,17 +2,14 @@
 
 import numpy as np
 
-from recon.core import Array, Cameras, Context, DepthMap, Group, LocalModel, Tracks
-from recon.geometry.adjustment import resected
+from recon.core import Array, Cameras, Context, DepthMap, Group, LocalModel
 from recon.geometry.arrays import norm, spread
 from recon.geometry.averaging import Motions, ScaleRatios, average_motions
-from recon.geometry.bundle import Bundle
 from recon.geometry.estimation import fit_absolute_pose
 from recon.geometry.graphs import components
-from recon.geometry.poses import invert
-from recon.geometry.solver import Loss
+from recon.geometry.poses import invert, transform, vector_angle
 from recon.plugins.common.local_models import GRID, filled, resampled
-from recon.plugins.common.pairs import Verified, group_matches
+from recon.plugins.common.pairs import TwoViewGeometry, group_matches
 
 _MAX_ERROR = 0.01  # radians
 _MIN_INLIERS = 12
@@ -50,7 +47,7 @@ def reconstruct_measured(group: Group, context: Context, maps: list[DepthMap]) -
     )
 
 
-def _calibrated(cameras: Cameras, pairs: Array, found: list[Verified], depths: list[Array]) -> Cameras:
+def _calibrated(cameras: Cameras, pairs: Array, found: list[TwoViewGeometry], depths: list[Array]) -> Cameras:
     """With the focal lengths at which matched points are as far apart in one view as in the other."""
     costs = (np.log(_ZOOMS * (cameras.focal / cameras.prior[:, 0])[:, None]) / (cameras.doubt[:, None] + 1e-9)) ** 2
     for (first, second), each, depth in zip(pairs, found, depths, strict=True):
@@ -62,10 +59,12 @@ def _calibrated(cameras: Cameras, pairs: Array, found: list[Verified], depths: l
             steps = points - np.roll(points, len(rows) // 3, axis=0)
             lengths = np.hypot(norm(steps[..., :2]) / _ZOOMS[:, None, None], steps[..., 2]) + 1e-9
             costs[first] += np.log1p((np.log(lengths[..., 0] / lengths[..., 1]) / 0.03) ** 2).sum(1)
-    return cameras.with_focal(cameras.focal * np.where(cameras.doubt > 0, _ZOOMS[costs.argmin(1)], 1))
+    return cameras.with_focal(
+        cameras.focal * np.where((cameras.doubt > 0) & ~cameras.calibrated, _ZOOMS[costs.argmin(1)], 1)
+    )
 
 
-def _relative_pose(cameras: Cameras, found: Verified, depth: Array) -> tuple[int, Array]:
+def _relative_pose(cameras: Cameras, found: TwoViewGeometry, depth: Array) -> tuple[int, Array]:
     """The inliers and `second_from_first`, from the depth of whichever view explains more."""
     best = 0, np.eye(3, 4)
     for side in range(2):
@@ -74,11 +73,9 @@ def _relative_pose(cameras: Cameras, found: Verified, depth: Array) -> tuple[int
             continue
         rays, pixels = cameras.rays(side, found.pixels[rows, side]), found.pixels[rows, 1 - side]
         xyz = rays / rays[:, 2:] * depth[rows, side, None]
-        pose, inliers = fit_absolute_pose(cameras.rays(1 - side, pixels), xyz, _MAX_ERROR)
+        seen = cameras.rays(1 - side, pixels)
+        pose = fit_absolute_pose(seen, xyz, _MAX_ERROR)
+        inliers = vector_angle(transform(pose, xyz), seen) < np.degrees(_MAX_ERROR)
         if (count := int(inliers.sum())) > max(best[0], len(rows) / 3):
-            tracks = Tracks.from_labels(rows, 0 * rows, pixels, 1 / found.sigma[rows, 1 - side]).replace(xyz=xyz)
-            pose = resected(
-                Bundle(pose[None], np.array([1 - side]), cameras, tracks), Loss("cauchy", 3.0)
-            ).cam_from_world[0]
             best = count, invert(pose) if side else pose
     return best

@@ -27,10 +27,11 @@ _PHOTO_PIXELS = 60_000, 12_000_000  # in each thumbnail, and in all of them
 class Report(Exporter):
     """report.html, which opens offline and shows the model in 3D, and report.json with the same facts."""
 
+    needs = ("poses", "assessment")
     files = ("report.html", "report.json")
 
     def write(self, scene: Scene, context: Context, folder: Path) -> None:
-        facts = facts_of(scene, context)
+        facts = facts_of(scene)
         (folder / "report.json").write_text(json.dumps(facts, indent=1))
         drawings = [_drawing(model, context, len(scene.views)) for model in models(scene)]
         here, plotly = Path(__file__).parent, distribution("plotly").locate_file("plotly/package_data/plotly.min.js")

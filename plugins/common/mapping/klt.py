@@ -1,4 +1,4 @@
-"""Following points through consecutive frames. Only two frames are in memory at a time.
+"""KLT tracking through consecutive frames. Only two frames are in memory at a time.
 
 Pyramidal Lucas-Kanade predicts each step. Aligning the patch that a point was born with then removes the drift
 that the steps alone would gather as the point comes nearer.
@@ -41,7 +41,7 @@ class _Live(Table):
         return self.warp[:, :, 2]
 
 
-def follow_points(context: Context, views: list[View], count: int) -> Tracks:
+def track_points(context: Context, views: list[View], count: int) -> Tracks:
     """Tracks through the views, with about `count` alive in each."""
     size = size_with_area(views[0].size, _PIXELS)
     previous, seen, born, filled = np.zeros((2, 2), np.uint8), [], 0, 0

@@ -1,0 +1,1 @@
+"""Steps that judge the finished model."""

@@ -1,0 +1,51 @@
+"""Finding where the matches allow two different models, as repeated structure can make them."""
+
+import numpy as np
+
+from recon.core import Array, Candidates, Context, Scene
+from recon.geometry.graphs import components, least_on_path, spanning_tree
+from recon.plugins.common.local_models import world_model
+from recon.plugins.common.verification import MAX_RAY_ERROR, NOISE_RAY_ERROR, ray_errors
+from recon.plugins.common.view_graph import STRONG_INLIERS, fetch_matches
+
+_RIVAL_FRACTION = 0.7  # of the trust in the weakest edge of the path that the model took
+_MAX_ERROR_RATIO = 10  # to the median error of the most trusted pairs
+_SUBSTITUTE_FRACTION = 0.5  # of the trust in an inconsistent edge
+
+
+def find_ambiguous_views(scene: Scene, context: Context) -> Array:
+    """(views,) which views some trusted matches would put elsewhere."""
+    candidates = scene.candidates
+    judged = candidates.select((candidates.trust > 0) & scene.poses.together(candidates.pairs))
+    matched, errors = judged.inliers > 0, np.zeros((2, len(judged)))
+    geometries = fetch_matches(scene, context, judged.select(matched))
+    if geometries:
+        errors[:, matched] = ray_errors(world_model(scene), judged.pairs[matched], geometries)
+    contradicts = (judged.inliers >= STRONG_INLIERS) & (errors.max(0) > 2 * MAX_RAY_ERROR)
+    contested = _find_contested_models(scene.poses.component, judged, contradicts)
+    return contested | _find_beyond_inconsistent_edges(len(scene.views), judged.select(matched), errors[0, matched])
+
+
+def _find_contested_models(component: Array, judged: Candidates, contradicts: Array) -> Array:
+    """The views of each model that a pair contradicts which is about as trusted as the edges it was built on."""
+    count, edges, rivals = len(component), judged.select(~contradicts), judged.select(contradicts)
+    edges = edges.select(spanning_tree(count, edges.pairs, edges.trust))
+    weakest = least_on_path(count, edges.pairs, edges.trust, rivals.pairs, count if len(rivals) else 0)
+    # Any edge on the path may be the false one, so no side of it is known to be right.
+    return np.isin(component, component[rivals.pairs[rivals.trust > _RIVAL_FRACTION * weakest]])
+
+
+def _find_beyond_inconsistent_edges(count: int, judged: Candidates, errors: Array) -> Array:
+    """The smaller side of each most trusted pair that fits badly, unless a pair that fits can stand in for it.
+
+    Tiles that were matched one tile along fit nearly, so they pass for a true pair until the model is adjusted.
+    """
+    flagged, tree = np.zeros(count, bool), spanning_tree(count, judged.pairs, judged.trust)
+    fits = errors <= max(2 * NOISE_RAY_ERROR, _MAX_ERROR_RATIO * np.median(errors[tree]) if len(tree) else 0)
+    for edge in tree[~fits[tree]]:
+        holds = fits & (judged.trust > _SUBSTITUTE_FRACTION * judged.trust[edge])
+        holds[tree[tree != edge]] = True
+        part = components(count, judged.pairs[holds])
+        larger, smaller = np.sort(part[judged.pairs[edge]])
+        flagged |= (part == smaller) & (smaller != larger)
+    return flagged

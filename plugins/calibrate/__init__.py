@@ -1,0 +1,1 @@
+"""Steps that calibrate the cameras."""

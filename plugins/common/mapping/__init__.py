@@ -1,0 +1,1 @@
+"""From verified matches to poses: correspondences, registration, incremental and global models, reconnection."""
