@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import poselib
 
-from recon.geometry.arrays import Array, indices_by, unit
+from recon.geometry.arrays import Array, indices_by, norm, unit
 from recon.geometry.cameras import Cameras
 from recon.geometry.poses import pose, transposed
 
@@ -22,6 +22,13 @@ def fit_fundamental(first: Array, second: Array, max_error: float, trials: int =
         if matrix is not None and matrix.shape == (3, 3):
             return matrix, inliers.ravel().astype(bool)
     return np.zeros((3, 3)), np.zeros(len(first), bool)
+
+
+def sampson_errors(fundamental: Array, first: Array, second: Array, sigma: Array) -> Array:
+    """How far matched (n, 2) pixels are from fitting a fundamental matrix, in units of their (n, 2) expected errors."""
+    in_second, in_first = first @ fundamental.T[:2] + fundamental[:, 2], second @ fundamental[:2] + fundamental[2]
+    residuals = (in_second[:, :2] * second).sum(1) + in_second[:, 2]
+    return np.abs(residuals) / np.hypot(norm(in_first[:, :2]) * sigma[:, 0], norm(in_second[:, :2]) * sigma[:, 1])
 
 
 def fit_homography(first: Array, second: Array, max_error: float) -> tuple[Array, float]:

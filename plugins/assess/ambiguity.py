@@ -5,25 +5,36 @@ import numpy as np
 from recon.core import Array, Candidates, Context, Scene
 from recon.geometry.graphs import components, least_on_path, spanning_tree
 from recon.plugins.common.local_models import world_model
+from recon.plugins.common.mapping.global_model import MAX_CONTRADICTED
 from recon.plugins.common.verification import MAX_RAY_ERROR, NOISE_RAY_ERROR, ray_errors
 from recon.plugins.common.view_graph import STRONG_INLIERS, fetch_matches
 
 _RIVAL_FRACTION = 0.7  # of the trust in the weakest edge of the path that the model took
-_MAX_ERROR_RATIO = 10  # to the median error of the most trusted pairs
+_MAX_ERROR_RATIO = 10  # to the median error of the verified pairs
 _SUBSTITUTE_FRACTION = 0.5  # of the trust in an inconsistent edge
 
 
 def find_ambiguous_views(scene: Scene, context: Context) -> Array:
     """(views,) which views some trusted matches would put elsewhere."""
-    candidates = scene.candidates
-    judged = candidates.select((candidates.trust > 0) & scene.poses.together(candidates.pairs))
-    matched, errors = judged.inliers > 0, np.zeros((2, len(judged)))
-    geometries = fetch_matches(scene, context, judged.select(matched))
-    if geometries:
-        errors[:, matched] = ray_errors(world_model(scene), judged.pairs[matched], geometries)
-    contradicts = (judged.inliers >= STRONG_INLIERS) & (errors.max(0) > 2 * MAX_RAY_ERROR)
-    contested = _find_contested_models(scene.poses.component, judged, contradicts)
-    return contested | _find_beyond_inconsistent_edges(len(scene.views), judged.select(matched), errors[0, matched])
+    candidates, count = scene.candidates, len(scene.views)
+    known = (candidates.trust > 0) | candidates.verified
+    pairs = candidates.select(known & scene.poses.together(candidates.pairs))
+    matched, judged, errors = pairs.inliers > 0, pairs.trust > 0, np.zeros((2, len(pairs)))
+    if not matched.any():
+        return np.zeros(count, bool)
+    geometries = fetch_matches(scene, context, pairs.select(matched))
+    errors[:, matched] = ray_errors(world_model(scene), pairs.pairs[matched], geometries)
+    contradicts = (pairs.inliers >= STRONG_INLIERS) & (errors.max(0) > 2 * MAX_RAY_ERROR)
+    fits = errors[0] <= max(2 * NOISE_RAY_ERROR, _MAX_ERROR_RATIO * np.median(errors[0, pairs.verified]))
+    against, total = (
+        np.bincount(pairs.pairs.ravel(), np.repeat(pairs.inliers * pairs.verified * mask, 2), count)
+        for mask in (contradicts | ~fits, True)
+    )
+    return (
+        (against > MAX_CONTRADICTED * total)
+        | _find_contested_models(scene.poses.component, pairs.select(judged), contradicts[judged])
+        | _find_beyond_inconsistent_edges(count, pairs.select(judged & matched), fits[judged & matched])
+    )
 
 
 def _find_contested_models(component: Array, judged: Candidates, contradicts: Array) -> Array:
@@ -35,13 +46,12 @@ def _find_contested_models(component: Array, judged: Candidates, contradicts: Ar
     return np.isin(component, component[rivals.pairs[rivals.trust > _RIVAL_FRACTION * weakest]])
 
 
-def _find_beyond_inconsistent_edges(count: int, judged: Candidates, errors: Array) -> Array:
+def _find_beyond_inconsistent_edges(count: int, judged: Candidates, fits: Array) -> Array:
     """The smaller side of each most trusted pair that fits badly, unless a pair that fits can stand in for it.
 
     Tiles that were matched one tile along fit nearly, so they pass for a true pair until the model is adjusted.
     """
     flagged, tree = np.zeros(count, bool), spanning_tree(count, judged.pairs, judged.trust)
-    fits = errors <= max(2 * NOISE_RAY_ERROR, _MAX_ERROR_RATIO * np.median(errors[tree]) if len(tree) else 0)
     for edge in tree[~fits[tree]]:
         holds = fits & (judged.trust > _SUBSTITUTE_FRACTION * judged.trust[edge])
         holds[tree[tree != edge]] = True

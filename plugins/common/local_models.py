@@ -14,7 +14,7 @@ from recon.geometry.poses import align_cameras, move_cameras, rotation_angle, sc
 GRID = 64
 """The side of a local model's depth grid."""
 _REACH = 2.5  # the cells from a point at which the confidence is one half
-_MAX_PARTNERS = 4  # the models that one is paired with through one view
+_MAX_PARTNERS = 3  # through one view, a model is paired with the first that has it, and with the last few
 _MIN_DENSE_CONFIDENCE = 0.6
 
 
@@ -91,7 +91,7 @@ def overlapping_models(models: Sequence[LocalModel]) -> dict[tuple[int, int], Ar
     shared: dict[tuple[int, int], list[tuple[int, int]]] = defaultdict(list)
     for index, model in enumerate(models):
         for row, view in enumerate(model.view.tolist()):
-            for other, other_row in holders[view][-_MAX_PARTNERS:]:
+            for other, other_row in holders[view][:1] + holders[view][1:][-_MAX_PARTNERS:]:
                 shared[other, index].append((other_row, row))
             holders[view].append((index, row))
     return {pair: np.array(rows).T for pair, rows in shared.items()}
@@ -136,17 +136,14 @@ def world_from_local(model: LocalModel, scene: Scene) -> Array | None:
 def world_model(scene: Scene) -> LocalModel:
     """The whole scene as one local model with a row for every view: global poses, and depth in the world's units.
 
-    A view's depth comes from the local model that is surest of it, or else from the points that it observes.
+    Each cell's depth comes from the local model that is most confident of it, or from the scene's own points.
     """
     depth, confidence = sparse_depth(scene.bundle)
-    best = confidence.mean((1, 2), dtype=np.float32)
     for model in scene.locals:
-        if (similarity := world_from_local(model, scene)) is None:
-            continue
-        own = model.confidence.mean((1, 2), dtype=np.float32)
-        better = (own >= best[model.view]) & scene.poses.posed[model.view]
-        views = model.view[better]
-        depth[views] = resampled(model.depth[better], (GRID, GRID)) * scale_of(similarity)
-        confidence[views], best[views] = resampled(model.confidence[better], (GRID, GRID)), own[better]
+        if (similarity := world_from_local(model, scene)) is not None:
+            own_depth, own = (resampled(grids, (GRID, GRID)) for grids in (model.depth, model.confidence))
+            better = (own >= confidence[model.view]) & scene.poses.posed[model.view, None, None]
+            depth[model.view] = np.where(better, own_depth * scale_of(similarity), depth[model.view])
+            confidence[model.view] = np.where(better, own, confidence[model.view])
     cameras = scene.cameras.select(scene.views.camera)
     return LocalModel(np.arange(len(depth)), scene.poses.cam_from_world, cameras, depth, confidence, "world")

@@ -6,7 +6,7 @@ import numpy as np
 
 from recon.core import Array, Cameras, Context, Features, Group, PairConfiguration, Scene, View
 from recon.geometry.arrays import Record, spread
-from recon.geometry.estimation import fit_fundamental, fit_homography
+from recon.geometry.estimation import fit_fundamental, fit_homography, sampson_errors
 
 MIN_INLIERS = 15
 _MAX_ERROR_SIGMAS = 4.0  # from the epipolar line; a homography's transfer error may be half as large again
@@ -26,6 +26,8 @@ class TwoViewGeometry(Record):
     """(m, 2) the expected errors of those pixels."""
     fundamental: Array
     """(3, 3) between undistorted pixels."""
+    noise: float = 1.0
+    """The matches' median distance from their epipolar lines, in sigmas."""
 
     def __len__(self) -> int:
         return len(self.matches)
@@ -58,16 +60,19 @@ def verify_matches(first: Features, second: Features, cameras: Cameras, matches:
         matches = matches[np.sort(np.unique(matches[:, side], return_index=True)[1])]
     pixels = np.stack([first.pixels[matches[:, 0]], second.pixels[matches[:, 1]]], axis=1)
     sigma = np.column_stack([first.sigma[matches[:, 0]], second.sigma[matches[:, 1]]])
-    fundamental, inliers = np.zeros((3, 3)), np.zeros(len(matches), bool)
+    fundamental, inliers, noise = np.zeros((3, 3)), np.zeros(len(matches), bool), 1.0
     if len(matches) >= MIN_INLIERS:
         # In units of each view's own error, as the two may differ greatly in size.
         units = np.median(sigma, axis=0).astype(float)
         left, right = (cameras.undistort(side, pixels[:, side]) / units[side] for side in range(2))
         fundamental, inliers = fit_fundamental(left, right, _MAX_ERROR_SIGMAS)
+        if inliers.any():
+            errors = sampson_errors(fundamental, left[inliers], right[inliers], sigma[inliers] / units)
+            noise = float(np.median(errors))
         fundamental = fundamental / np.outer([units[1], units[1], 1], [units[0], units[0], 1])
     if inliers.sum() < max(MIN_INLIERS, 10 + 0.08 * len(matches)):  # as many fit by chance
         inliers[:], fundamental[:] = False, 0
-    return TwoViewGeometry(matches[inliers], pixels[inliers], sigma[inliers], fundamental)
+    return TwoViewGeometry(matches[inliers], pixels[inliers], sigma[inliers], fundamental, noise)
 
 
 def classify_pair(geometry: TwoViewGeometry, cameras: Cameras) -> PairConfiguration:

@@ -77,7 +77,7 @@ def _propose_bridges(
     pairs, inliers = candidates.pairs, candidates.inliers
     # A plane has two poses, and two views alone do not tell a focal length.
     known = scene.cameras.calibrated | (scene.cameras.doubt == 0)
-    alone = (candidates.configuration == PairConfiguration.GENERAL) & known[scene.views.camera[pairs]].all(1)
+    alone = (candidates.configuration != PairConfiguration.ROTATION) & known[scene.views.camera[pairs]].all(1)
     rows = apart[candidates.verified[apart] & (tried[apart] < 1 + alone[apart])]
     if not len(rows) and effort == MAX_EFFORT:  # a suspected doppelganger may be the only link that there is
         rows = apart[candidates.status[apart] == PairStatus.SUSPECTED]

@@ -6,6 +6,7 @@ import numpy as np
 
 from recon.core import Array, Views
 from recon.geometry.adjustment import ASPECT, CX, CY, FOCAL, K1, K2, Adjustment, Problem, adjust, free_intrinsics
+from recon.geometry.arrays import indices_by
 from recon.geometry.bundle import Bundle
 from recon.geometry.solver import Loss
 
@@ -15,7 +16,7 @@ _ALL = FOCAL, ASPECT, CX, CY, K1, K2
 # The fraction of a camera's cost that a split must save. Blur and a rolling shutter alone give each view a little.
 _MIN_FOLDER_GAIN, _MIN_VIEW_GAIN = 0.02, 0.15
 _MIN_FOLDER_VIEWS = 5  # in the mean: smaller folders are no evidence of separate cameras
-_MIN_FOCAL_SPREAD = 0.006  # the standard deviation of the views' log focal lengths
+_MIN_FOCAL_DIFFERENCE = 0.015
 
 
 def folder_labels(views: Views) -> Array:
@@ -39,16 +40,16 @@ def review_sharing(bundle: Bundle, folder: Array, loss: Loss) -> Bundle:
     if len(split.cameras) == len(bundle.cameras):
         return bundle
     step = Problem(split, Adjustment(free_intrinsics(split.cameras, FOCAL), loss)).linearize(split)(1e-6)
-    by_view = bundle.cameras.assumed & (focal_spread(bundle, step) > _MIN_FOCAL_SPREAD)
+    by_view = np.isin(np.arange(len(bundle.cameras)), bundle.camera[_find_zoomed(bundle, step)])
     return _split_if_better(bundle, by_view, each, (FOCAL,), loss, _MIN_VIEW_GAIN, "view")
 
 
-def focal_spread(shared: Bundle, split: Bundle) -> Array:
-    """For each camera of `shared`, the standard deviation of the log focal lengths that its views have in `split`."""
-    seen = split.support > 0
-    camera, focal = shared.camera[seen], np.log(split.cameras.focal[split.camera[seen]])
-    views, total, squares = (np.bincount(camera, focal**power, len(shared.cameras)) for power in range(3))
-    return np.sqrt(np.abs(squares * views - total**2)) / np.maximum(views, 1)
+def _find_zoomed(shared: Bundle, split: Bundle) -> Array:
+    """The views whose focal length in `split` is far from the median of their camera in `shared`."""
+    focal = np.log(split.cameras.focal[split.camera])
+    for views in indices_by(shared.camera).values():
+        focal[views] -= np.median(focal[views])
+    return np.abs(focal) > _MIN_FOCAL_DIFFERENCE
 
 
 def _split_if_better(
@@ -71,5 +72,7 @@ def _split_if_better(
         log.debug("camera %d %s: one for each %s saves %.1f%% of its cost", camera, outcome, unit, 100 * gain[camera])
     if not better.any():
         return bundle
+    if unit == "view" and (zoomed := _find_zoomed(bundle, split)).mean() < 0.25:
+        part = np.where(zoomed, part, -1)  # a few zoomed photos do not cost the others their shared camera
     split = bundle.split_cameras(better, part)
     return adjust(split, Adjustment(free_intrinsics(split.cameras, FOCAL), loss, 10, 1e-3))

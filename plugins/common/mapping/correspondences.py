@@ -21,6 +21,7 @@ from recon.plugins.common.pairs import TwoViewGeometry
 
 MAX_ERROR_SIGMAS = 4.0
 """The error, in expected keypoint errors, up to which a match or an observation fits adjusted poses."""
+_NOISE_RATIO = 4.0  # under Gaussian noise, 99% of the errors are within this many medians
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Correspondences:
 
     pairs: Array
     """(p, 2) views."""
+    noise: Array
+    """(p,) each pair's median error under its own two-view geometry, in sigmas."""
     offsets: Array
     matches: Array
     """(m, 2) keypoints."""
@@ -48,7 +51,11 @@ class Correspondences:
         pixels = np.concatenate([np.empty((0, 2, 2)), *(each.pixels for each in geometries)]).reshape(-1, 2)
         sigma = np.concatenate([np.empty((0, 2)), *(each.sigma for each in geometries)]).ravel()
         _, first, keypoint = np.unique((views << 32) + sites, return_index=True, return_inverse=True)
-        return cls(pairs, offsets_of(lengths), keypoint.reshape(-1, 2), views[first], pixels[first], 1 / sigma[first])
+        noise, keypoints = (
+            np.array([each.noise for each in geometries]),
+            (views[first], pixels[first], 1 / sigma[first]),
+        )
+        return cls(pairs, noise, offsets_of(lengths), keypoint.reshape(-1, 2), *keypoints)
 
     @property
     def lengths(self) -> Array:
@@ -67,11 +74,17 @@ class Correspondences:
         return self._subset(keep, self.lengths, ranges(self.offsets[:-1][keep], self.offsets[1:][keep]))
 
     def thin(self, per_pair: int) -> Self:
-        """Keep whole tracks, the long ones first, so that each pair has about `per_pair` matches or all of its own."""
+        """Keep whole tracks, so that each pair has at least about `per_pair` matches, or all of its own.
+
+        Half are long tracks, which tie views together. Half are drawn at random, and so cover all of the overlap.
+        """
         track = join_matches(self.matches, self.view)
-        merit = np.minimum(np.bincount(track), 4) + 2 * np.random.default_rng(0).random(track.max(initial=-1) + 1)
+        lengths, luck = np.bincount(track), np.random.default_rng(0).random(len(track))
         track = track[self.matches[:, 0]]
-        kept = np.isin(track, track[rank_within(self.pair, merit[track]) < per_pair])
+        ranks = [
+            rank_within(self.pair, merit) for merit in (np.minimum(lengths[track], 4) + 2 * luck[track], -luck[track])
+        ]
+        kept = np.isin(track, track[np.minimum(*ranks) < per_pair / 2])
         lengths = np.bincount(self.pair[kept], minlength=len(self.pairs))
         return self._subset(np.ones(len(lengths), bool), lengths, np.flatnonzero(kept))
 
@@ -83,8 +96,9 @@ class Correspondences:
         """(m,) each match's epipolar error under a model's poses, in sigmas. NaN if a view is unregistered."""
         return self._errors(*self._world_rays(model))
 
-    def agreement(self, model: Bundle, max_error: float = MAX_ERROR_SIGMAS) -> Array:
-        """(p,) the fraction of each pair's matches that fit a model's poses."""
+    def agreement(self, model: Bundle) -> Array:
+        """(p,) the fraction of each pair's matches that fit a model's poses about as well as its own geometry."""
+        max_error = (_NOISE_RATIO * self.noise).clip(1, MAX_ERROR_SIGMAS)[self.pair]
         return np.bincount(self.pair, self.errors(model) < max_error, len(self.pairs)) / np.maximum(self.lengths, 1)
 
     def relative_poses(self, model: Bundle) -> list[Array]:
@@ -128,7 +142,8 @@ class Correspondences:
     def _subset(self, pairs: Array, lengths: Array, matches: Array) -> Self:
         used, renumbered = np.unique(self.matches[matches], return_inverse=True)
         keypoints = self.view[used], self.pixels[used], self.weight[used]
-        return type(self)(self.pairs[pairs], offsets_of(lengths[pairs]), renumbered.reshape(-1, 2), *keypoints)
+        offsets = offsets_of(lengths[pairs])
+        return type(self)(self.pairs[pairs], self.noise[pairs], offsets, renumbered.reshape(-1, 2), *keypoints)
 
 
 def score_model(model: Bundle) -> float:

@@ -22,7 +22,8 @@ log = logging.getLogger(__name__)
 
 _MERGED_ERROR_SIGMAS = 40.0  # how far merged poses may be from fitting a true match
 _MIN_AGREEMENT = 0.5  # the fraction of a consistent pair's matches that fit the poses
-_MAX_CONTRADICTED = 0.2  # the fraction of a view's matches that may be in inconsistent pairs
+_FIRM_AGREEMENT = 0.7  # with less, a pair may be posed by a repeated pattern, against its other matches
+MAX_CONTRADICTED = 0.2  # the fraction of a view's matches that may be in inconsistent pairs
 _MIN_GAIN = 1.005  # in score, for a repair to be kept
 _MAX_LOCAL_ERROR_DEG = 3.0  # of a local model that is kept
 
@@ -109,13 +110,14 @@ def _consistent_parts(correspondences: Correspondences, model: Bundle, predicted
     """Label the parts that consistent pairs hold together, largest first; -1 for a view at odds with its pairs."""
     pairs, lengths, count = correspondences.pairs, correspondences.lengths, len(model.camera)
     inside = model.registered[pairs].all(1)
-    consistent = correspondences.agreement(model) > _MIN_AGREEMENT
+    agreement = correspondences.agreement(model)
+    consistent = agreement > _MIN_AGREEMENT
     contradicted, total = (
         np.bincount(pairs.ravel(), np.repeat(lengths * mask, 2), count) for mask in (inside & ~consistent, inside)
     )
-    sound = (model.support >= MIN_POINTS) & (contradicted <= _MAX_CONTRADICTED * total)
+    sound = (model.support >= MIN_POINTS) & (contradicted <= MAX_CONTRADICTED * total)
     sound[predicted] |= total[predicted] == 0
-    links = np.vstack([pairs[consistent], predicted])
+    links = np.vstack([pairs[agreement > _FIRM_AGREEMENT], predicted])
     return np.where(sound & model.registered, components(count, links[(sound & model.registered)[links].all(1)]), -1)
 
 

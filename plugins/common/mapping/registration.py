@@ -122,7 +122,7 @@ def _register_view(
         return float(np.nansum(LOSS.slope(np.append(errors(trial) / 2, pair.errors(trial)) ** 2)))
 
     trial = max((estimate(start.with_focal(start.focal * r)) for r in (_FOCAL_RATIOS if unknown else [1])), key=score)
-    if pair.agreement(trial)[0] < _MIN_PAIR_AGREEMENT:
+    if len(points) < len(pair.matches) / 2 or pair.agreement(trial)[0] < _MIN_PAIR_AGREEMENT:
         # Few points, or points in a thin strip, fit wrong poses too. Then the pair may tell the pose, and they the scale.
         other, camera = pairs[best, int(pairs[best, 0] == view)], trial.cameras.select([row])
         rays, seen = camera.rays(0, pixels), transform(model.cam_from_world[other], points)
