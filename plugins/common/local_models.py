@@ -46,6 +46,8 @@ def sparse_depth(bundle: Bundle, side: int = GRID) -> tuple[Array, Array]:
 
 def resampled(grids: Array, shape: tuple[int, ...]) -> Array:
     """Grids over an image, on the last two axes, with other numbers of rows and columns. Values are not mixed."""
+    if grids.shape[-2:] == shape:
+        return grids
     rows, columns = (
         ((np.arange(new) + 0.5) * old / new).astype(int) for new, old in zip(shape, grids.shape[-2:], strict=True)
     )

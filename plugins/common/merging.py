@@ -6,49 +6,45 @@ from collections.abc import Sequence
 import numpy as np
 
 from recon.core import Array, LocalModel, Poses, Scene
-from recon.geometry.arrays import indices_by, weighted_median
+from recon.geometry.arrays import indices_by, norm, spread, weighted_median
 from recon.geometry.averaging import Motions, ScaleRatios, average_motions
 from recon.geometry.graphs import components
 from recon.geometry.poses import centres_of, compose, invert
 from recon.plugins.common.local_models import GRID, overlapping_models, resampled, typical_depth
-from recon.plugins.common.verification import sample_pixels
 
 log = logging.getLogger(__name__)
 
-_ENOUGH = 20  # depths
+_MIN_DEPTHS = 20  # that two models share, for the ratio of their scales
+_MIN_CONFIDENCES = 0.6, 0.1  # of those depths: the second is tried where the models' points lie in different places
 _MAX_SCATTER = 0.1  # of their log ratios
 
 
 def scale_ratios(models: Sequence[LocalModel]) -> ScaleRatios:
     """The relative scale of models that share views, from those views' depths or else from their baselines."""
-    samples = [model.depth_at(np.arange(len(model))[:, None], sample_pixels(model)) for model in models]
     pairs, ratios, weights = [], [], []
-    for (first, second), (a, b) in overlapping_models(models).items():
-        found = _log_ratios(*(each[a] for each in samples[first]), *(each[b] for each in samples[second]))
-        weight = 0.01 + min(len(found) / 200, 1)
-        if len(found) < _ENOUGH:
-            grids = (
-                getattr(models[m], name)[rows]
-                for m, rows in ((first, a), (second, b))
-                for name in ("depth", "confidence")
-            )
-            found = _log_ratios(*(resampled(each, (GRID, GRID)) for each in grids))
-        spans = [np.ptp(centres_of(models[m].cam_from_local[rows]), axis=0) for m, rows in ((first, a), (second, b))]
-        if len(found) >= _ENOUGH and np.median(np.abs(found - np.median(found))) < _MAX_SCATTER:
+    for (first, second), rows in overlapping_models(models).items():
+        both = list(zip((models[first], models[second]), rows, strict=True))
+        baselines = [norm(np.ptp(centres_of(model.cam_from_local[own]), axis=0)) for model, own in both]
+        found = _log_depth_ratios([model.select(own[spread(len(own), 4)]) for model, own in both])
+        if len(found) and np.median(np.abs(found - np.median(found))) < _MAX_SCATTER:
             ratios.append(np.median(found))
-        elif all(span.any() for span in spans):
-            ratios.append(np.log(np.linalg.norm(spans[1]) / np.linalg.norm(spans[0])))
+        elif min(baselines) > 0:
+            ratios.append(np.log(baselines[1] / baselines[0]))
         else:
             continue
         pairs.append((first, second))
-        weights.append(weight)
+        weights.append(0.01 + min(len(found) * rows.shape[1] / min(rows.shape[1], 4) / 5000, 1))
     return ScaleRatios(np.array(pairs, np.int64).reshape(-1, 2), np.array(ratios), np.array(weights))
 
 
-def _log_ratios(*grids: Array) -> Array:
-    """From the depth and confidence of one model and then of another: the second depth over the first, where sure."""
-    sure = np.minimum(grids[1], grids[3]) >= 0.6
-    return np.log(grids[2][sure] / grids[0][sure])
+def _log_depth_ratios(models: list[LocalModel]) -> Array:
+    """For the same views in two models, the second's depths over the first's where both are confident; or none."""
+    first, second = (resampled(model.depth, (GRID, GRID)) for model in models)
+    confidence = np.minimum(*(resampled(model.confidence, (GRID, GRID)) for model in models))
+    for min_confidence in _MIN_CONFIDENCES:
+        if (usable := confidence >= min_confidence).sum() >= _MIN_DEPTHS:
+            return np.log(second[usable] / first[usable])
+    return np.empty(0)
 
 
 def model_components(scene: Scene, ratios: ScaleRatios | None = None) -> tuple[Array, Array]:

@@ -1,7 +1,7 @@
 """Reconnecting components with local models that span the gaps, within a budget."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -10,7 +10,13 @@ from recon.geometry.graphs import components, largest_first, spanning_tree
 from recon.plugins.common.grouping import Neighbours
 from recon.plugins.common.merging import model_components
 from recon.plugins.common.partition import overlapping_groups
-from recon.plugins.common.verification import NOISE_RAY_ERROR, VerifiedLocalModel, infer, with_models
+from recon.plugins.common.verification import (
+    NOISE_RAY_ERROR,
+    VerifiedLocalModel,
+    infer,
+    select_consistent_models,
+    with_models,
+)
 from recon.plugins.common.view_graph import pair_strength
 
 log = logging.getLogger(__name__)
@@ -28,7 +34,8 @@ def reconnect_components(
     label, attempt, idle = _label_components(scene), 0, 0
     while label.any() and idle < patience:
         scene, groups = propose(scene, label, attempt)
-        joining = _select_joining(infer(scene, context, groups, consecutive), label)
+        groups = list({group.tobytes(): group for group in groups}.values())
+        joining = _select_joining(select_consistent_models(infer(scene, context, groups, consecutive)), label)
         if context.tool("backbone").uses_network(context) and not consecutive:
             joining = _keep_repeatable_joins(scene, context, joining, label)
         before = label.max()
@@ -70,7 +77,7 @@ def _label_components(scene: Scene) -> Array:
     return largest_first(np.where(label < 0, len(scene.locals) + np.arange(len(label)), label))
 
 
-def _select_joining(results: list[VerifiedLocalModel | None], label: Array) -> list[VerifiedLocalModel]:
+def _select_joining(results: Iterable[VerifiedLocalModel | None], label: Array) -> list[VerifiedLocalModel]:
     return [each for each in results if each and np.ptp(label[each.model.view])]
 
 
