@@ -14,6 +14,7 @@ from recon.geometry.poses import centres_of, rotate, transform
 from recon.plugins.common.images import read_grey, read_mask, size_with_area
 
 _FLOOR = 0.15  # pixels: no alignment is trusted beyond this
+_MIN_OTHER_CAMERA = 0.99  # correlation: another camera mostly means other light, and shadows then move a patch
 _MAX_SHIFT = 6.0  # in expected keypoint errors
 
 
@@ -23,7 +24,7 @@ class Patches(Refiner):
 
     changes = ("tracks",)
 
-    megapixels: Annotated[float, Gt(0)] = 4.0
+    megapixels: Annotated[float, Gt(0)] = 6.5
     """Larger images are shrunk to this for the alignment."""
     min_correlation: Annotated[float, Gt(0), Le(1)] = 0.95
     """An observation that matches worse, as under other light, keeps its keypoint's position."""
@@ -59,7 +60,9 @@ class Patches(Refiner):
             tracks.weight.copy(),
         )
         good = norm(moved[:, :, 2] / zoom[rows] - pixels[rows]) * weight[rows] < _MAX_SHIFT
-        good &= correlation > self.min_correlation
+        camera = bundle.camera[tracks.view]
+        same_camera = camera[rows] == camera[reference[tracks.point[rows]]]
+        good &= correlation > np.where(same_camera, self.min_correlation, max(self.min_correlation, _MIN_OTHER_CAMERA))
         rows, moved, step = rows[good], moved[good], patch_steps(moved[good])
         pixels[rows] = moved[:, :, 2] / zoom[rows]
         weight[rows] = zoom[rows, 0] / np.hypot(error[good] * step, _FLOOR * np.maximum(step, 1))
@@ -78,8 +81,8 @@ def _planes(bundle: Bundle, zoom: Array) -> tuple[Array, Array]:
     resolution = bundle.cameras.focal[bundle.camera[tracks.view]] * zoom / norm(towards)
     frontal = (unit(towards) * normal[tracks.point]).sum(1)
     reference = np.flatnonzero(rank_within(tracks.point, frontal**8 * resolution**0.25) == 0)
-    # A step is about a pixel in the reference, and more for a keypoint that is large.
-    length = (np.clip(2 * zoom / tracks.weight, 1, 3) / resolution)[reference]
+    # A step is one pixel in the reference. A larger patch is less often flat, and that biases the intrinsics.
+    length = 1 / resolution[reference]
     across = unit(np.cross(bundle.cam_from_world[tracks.view[reference], 1, :3], normal))
     return reference, np.stack([across, np.cross(normal, across)]) * length[:, None]
 
