@@ -4,6 +4,7 @@ from recon.core.answers import MAX_EFFORT, DepthMap, Features, Group, LocalModel
 from recon.core.context import Context
 from recon.core.errors import InputError, NothingReconstructed, PluginError, ReconError
 from recon.core.hooks import hookimpl
+from recon.core.inventory import Inventory
 from recon.core.scene import Assessment, Edges, Note, Poses, Scene
 from recon.core.stages import (
     Assessor,
@@ -35,7 +36,7 @@ from recon.geometry.tracks import Tracks
 __all__ = [
     "MAX_EFFORT", "Array", "Assessment", "Assessor", "Backbone", "Calibrator", "Cameras", "Candidates", "Clusterer",
     "Context", "DepthEstimator", "DepthMap", "Edges", "Exporter", "Extractor", "Features", "GraphBuilder", "Group",
-    "InputError", "Judge", "Linker", "LocalModel", "Mapper", "Matcher", "Merger", "Note", "NothingReconstructed",
-    "PairConfiguration", "PairStatus", "PluginError", "Poses", "ReconError", "Refiner", "Retriever", "Scene", "Source",
-    "Stage", "Step", "Tracker", "Tracks", "View", "Views", "hookimpl",
+    "InputError", "Inventory", "Judge", "Linker", "LocalModel", "Mapper", "Matcher", "Merger", "Note",
+    "NothingReconstructed", "PairConfiguration", "PairStatus", "PluginError", "Poses", "ReconError", "Refiner",
+    "Retriever", "Scene", "Source", "Stage", "Step", "Tracker", "Tracks", "View", "Views", "hookimpl",
 ]  # fmt: skip

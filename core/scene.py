@@ -7,6 +7,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from recon.core.answers import Group, LocalModel
+from recon.core.inventory import Inventory
 from recon.core.view_graph import Candidates
 from recon.core.views import Views
 from recon.geometry.arrays import Array, Record, Table
@@ -15,7 +16,9 @@ from recon.geometry.cameras import Cameras
 from recon.geometry.graphs import largest_first
 from recon.geometry.tracks import Tracks
 
-Part = Literal["views", "cameras", "candidates", "locals", "edges", "poses", "tracks", "constraints", "assessment"]
+Part = Literal[
+    "views", "cameras", "candidates", "locals", "edges", "poses", "tracks", "constraints", "assessment", "inputs"
+]
 """What a step can need, give or change. `constraints` are the tracks that are no points."""
 
 
@@ -111,6 +114,8 @@ class Scene(Record):
     """Arrays, numbers and text, or lists and dicts of them, each under the name of the plugin that made it."""
     assessment: Assessment | None = None
     """The verdict, once an `assess` step has run. `recon.pipelines.run` always gives one."""
+    inputs: Inventory = field(default_factory=Inventory.of)
+    """The files that the source came across."""
 
     @classmethod
     def empty(cls) -> Self:

@@ -58,6 +58,7 @@ class Source(Step):
 
     kind = "source"
     gives: ClassVar[Parts] = ("views", "cameras")
+    changes: ClassVar[Parts] = ("inputs",)
 
 
 class Retriever(Step):

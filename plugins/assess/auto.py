@@ -30,7 +30,12 @@ class Auto(Assessor):
             log.debug("flagged because %s: %s", cause, ", ".join(scene.views.name[flags == cause]))
         count, flagged = int(scene.poses.posed.sum()) + unregistered, np.count_nonzero(flags)
         fisheye = looks_like_fisheye(real_bundle(scene))
-        faults = {
+        damaged = scene.inputs.select((scene.inputs.role != "") & (scene.inputs.fraction < 1))
+        faults: dict[str, object] = {
+            f"only {fraction:.0%} of {name} could be read": True
+            for name, fraction in zip(damaged.name, damaged.fraction, strict=True)
+        }
+        faults |= {
             f"{unregistered} of {count} images were left out": unregistered,
             f"the images fell into {len(models)} separate models": len(models) > 1,
             f"{flagged} of {count} poses may be wrong": flagged,

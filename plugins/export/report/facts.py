@@ -17,6 +17,7 @@ def facts_of(scene: Scene) -> dict[str, Any]:
     found, bundle, left_out = scene.assessment, real_bundle(scene), unregistered_images(scene)
     assert found is not None
     observations, errors = bundle.support.tolist(), view_errors(bundle).round(3).tolist()
+    files = scene.inputs
     frames = scene.extras.get("level", [{}] * len(scene.poses.models))
     point_model = scene.poses.component[bundle.tracks.view[bundle.tracks.offsets[:-1]]]
     views = zip(scene.views.name.tolist(), scene.poses.component.tolist(), scene.views.camera.tolist(), strict=True)
@@ -40,6 +41,10 @@ def facts_of(scene: Scene) -> dict[str, Any]:
             if model >= 0
         ],
         "left_out": [{"name": name, "reason": reason} for name, reason in left_out.items()],
+        "files": [
+            {"name": name, "role": role or None, "reason": reason or None}
+            for name, role, reason in zip(*(c.tolist() for c in (files.name, files.role, files.reason)), strict=True)
+        ],
         "groups": [{"views": len(model), "backbone": model.backbone} for model in scene.locals],
         "loops": scene.views.name[np.unique(scene.edges.pairs[scene.edges.loop], axis=0)].tolist(),
         "notes": list(dict.fromkeys(note.text for note in scene.notes if not note.image)),
