@@ -80,18 +80,14 @@ def _reconstruct(context: Context, correspondences: Correspondences, cameras: Ca
 
 def _reconsider(context: Context, correspondences: Correspondences, model: Bundle, given: Cameras) -> Bundle:
     """Start again from a model's intrinsics if some pairs contradict it, and try it with a camera for each view."""
-    each = np.arange(len(model.camera))
-    if not (agrees := agrees_with_pairs(correspondences, model)):
+    if not agrees_with_pairs(correspondences, model):
         again = reconstruct_incrementally(correspondences, model.cameras, model.camera)
         model = max(model, again or model, key=score_model)
     if not given.assumed[model.camera].any():
         return model
-    separate = polish_model(correspondences, model.split_cameras(given.assumed, each))
-    if not agrees or score_model(separate) > _MIN_SPLIT_GAIN**0.25 * score_model(model):
-        start = model.replace(cameras=given).split_cameras(given.assumed, each)
-        again = reconstruct_incrementally(correspondences, start.cameras, start.camera, starts=1)
-        separate = max(separate, again or separate, key=score_model)
-    if score_model(separate) < _MIN_SPLIT_GAIN * score_model(model):
+    start = model.replace(cameras=given).split_cameras(given.assumed, np.arange(len(model.camera)))
+    separate = reconstruct_incrementally(correspondences, start.cameras, start.camera, starts=1)
+    if separate is None or score_model(separate) <= score_model(model):
         return model
     # More freedom may only have led past a local minimum, so the shared camera gets these poses to start from too.
     params = model.cameras.params.copy()

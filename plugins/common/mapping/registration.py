@@ -114,20 +114,20 @@ def _register_view(
         alone = adjust(alone, Adjustment(free_intrinsics(camera, FOCAL), LOSS, 5, 1e-2, points=False))
         return place(alone.cam_from_world[0], alone.cameras)
 
-    to_registered = (pairs == view).any(1) & model.registered[pairs].any(1)
-    best = np.argmax(correspondences.lengths * to_registered)
-    pair = correspondences.select(np.arange(len(pairs)) == best)
+    own = correspondences.select((pairs == view).any(1) & model.registered[pairs].any(1))
 
     def score(trial: Bundle) -> float:
-        return float(np.nansum(LOSS.slope(np.append(errors(trial) / 2, pair.errors(trial)) ** 2)))
+        return float(np.nansum(LOSS.slope(np.append(errors(trial) / 2, own.errors(trial)) ** 2)))
 
     trial = max((estimate(start.with_focal(start.focal * r)) for r in (_FOCAL_RATIOS if unknown else [1])), key=score)
-    if len(points) < len(pair.matches) / 2 or pair.agreement(trial)[0] < _MIN_PAIR_AGREEMENT:
-        # Few points, or points in a thin strip, fit wrong poses too. Then the pair may tell the pose, and they the scale.
-        other, camera = pairs[best, int(pairs[best, 0] == view)], trial.cameras.select([row])
-        rays, seen = camera.rays(0, pixels), transform(model.cam_from_world[other], points)
-        steps = [step if other == pairs[best, 0] else invert(step) for step in pair.relative_poses(trial)]
-        poses = [compose(fit_baseline(step, rays, seen), model.cam_from_world[other]) for step in steps]
+    if len(points) < own.lengths.max() / 2 or own.agreement(trial).min() < _MIN_PAIR_AGREEMENT:
+        # Few points, or points in a thin strip, fit wrong poses too. Then the best pair may tell all but the scale.
+        pair, camera = own.select(np.arange(len(own.pairs)) == own.lengths.argmax()), trial.cameras.select([row])
+        first, second = pair.pairs[0]
+        other = model.cam_from_world[second if first == view else first]
+        rays, seen = camera.rays(0, pixels), transform(other, points)
+        steps = [invert(step) if first == view else step for step in pair.relative_poses(trial)]
+        poses = [compose(fit_baseline(step, rays, seen), other) for step in steps]
         trial = max([trial, *(place(pose, camera) for pose in poses)], key=score)
     inliers = len(np.unique(keypoints[errors(trial) < _MAX_POSE_ERROR_SIGMAS]))
     return trial if inliers >= max(MIN_POINTS, _MIN_INLIER_FRACTION * len(np.unique(keypoints))) else None
