@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, ClassVar
 
 from recon.core.answers import DepthMap, Features, Group, LocalModel
 from recon.core.scene import Part, Scene
-from recon.core.views import View
+from recon.core.view_graph import Candidates
+from recon.core.views import View, Views
 from recon.geometry.arrays import Array
+from recon.geometry.cameras import Cameras
 
 if TYPE_CHECKING:
     from recon.core.context import Context
@@ -67,6 +69,10 @@ class Retriever(Step):
     kind = "retrieve"
     needs: ClassVar[Parts] = ("views",)
     gives: ClassVar[Parts] = ("candidates",)
+
+    def find_pairs(self, views: Views, cameras: Cameras, context: Context) -> Candidates:
+        """Answer as a tool: the candidates among some views alone, such as a video's keyframes."""
+        return self.run(Scene(views, cameras), context).candidates
 
 
 class GraphBuilder(Step):

@@ -60,12 +60,19 @@ class Bundle(Record):
 
     def triangulated(self, max_error: Array | float) -> Self:
         """With every real point computed afresh, less the observations that miss it by over `max_error` pixels."""
-        tracks, camera = self.tracks, self.camera[self.tracks.view]
-        rays = rotate(transposed(self.cam_from_world[:, :, :3])[tracks.view], self.cameras.rays(camera, tracks.pixels))
-        origins = centres_of(self.cam_from_world)[tracks.view]
-        xyz, kept = triangulate(tracks.offsets, origins, rays, max_error / self.cameras.focal[camera])
+        tracks = self.tracks
+        xyz, kept = self._intersect_rays(max_error)
         xyz[tracks.imagined] = tracks.xyz[tracks.imagined]
         return self.replace(tracks=tracks.replace(xyz=xyz).observed(kept | ~tracks.in_pixels))
+
+    def triangulated_from(self, views: Array, max_error: Array) -> Self:
+        """The tracks that the views picked by a mask can triangulate, with their observations in all the others too.
+
+        `max_error` is in pixels, for each observation.
+        """
+        tracks, used = self.tracks, views[self.tracks.view]
+        xyz, _ = self.replace(tracks=tracks.observed(used, min_views=0))._intersect_rays(max_error[used])
+        return self.replace(tracks=tracks.replace(xyz=xyz).select(np.isfinite(xyz[:, 0])))
 
     def filtered(self, max_error: Array | float, min_parallax: float = 0.0) -> Self:
         """Less the real observations off by over `max_error` pixels, and the tracks of too little parallax."""
@@ -77,3 +84,9 @@ class Bundle(Record):
         label = np.column_stack([self.camera, np.where(which[self.camera], part, 0)])
         kinds, camera = np.unique(label, axis=0, return_inverse=True)
         return self.replace(camera=camera, cameras=self.cameras.select(kinds[:, 0]))
+
+    def _intersect_rays(self, max_error: Array | float) -> tuple[Array, Array]:
+        tracks, camera = self.tracks, self.camera[self.tracks.view]
+        rays = rotate(transposed(self.cam_from_world[:, :, :3])[tracks.view], self.cameras.rays(camera, tracks.pixels))
+        origins = centres_of(self.cam_from_world)[tracks.view]
+        return triangulate(tracks.offsets, origins, rays, max_error / self.cameras.focal[camera])

@@ -1,6 +1,6 @@
 """Graphs given as an (m, 2) array of pairs."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -64,19 +64,40 @@ def walk(count: int, pairs: Array, root: int) -> list[tuple[int, int, int]]:
     return [(node, int(parents[node]), index[frozenset((node, parents[node]))]) for node in order[1:].tolist()]
 
 
+def on_paths(count: int, forest: Array, ends: Array) -> Array:
+    """Which edges of a forest lie on the path between some pair of `ends`."""
+    crossed = np.zeros(len(forest), bool)
+    for _, edges in _climb(count, forest, ends, count):
+        crossed[edges[edges < len(forest)]] = True
+    return crossed
+
+
 def least_on_path(count: int, forest: Array, values: Array, ends: Array, most: int) -> Array:
     """The least of the edges' values along the forest between each pair of `ends`; NaN if that takes over `most`."""
+    values, least = np.append(values, np.full(count, np.nan)), np.full(len(ends), np.inf)
+    for step, (rows, edges) in enumerate(_climb(count, forest, ends, most + 1)):
+        least[rows] = np.minimum(least[rows], values[edges]) if step < most else np.nan
+    return least
+
+
+def _climb(count: int, forest: Array, ends: Array, steps: int) -> Iterator[tuple[Array, Array]]:
+    """Move each pair of `ends` together, an edge a step. Yields the pairs still apart, and the edge that each takes.
+
+    Edges beyond those of the forest lead from its roots to a common one.
+    """
     roots = np.unique(components(count, forest), return_index=True)[1]
-    joined, values = np.vstack([forest, np.column_stack([roots, 0 * roots + count])]), np.append(values, roots * np.nan)
-    parents, depths, upward = np.full(count + 1, count), np.zeros(count + 1, int), np.full(count + 1, np.nan)
+    joined = np.vstack([forest, np.column_stack([roots, np.full_like(roots, count)])])
+    parents, depths, upward = np.full(count + 1, count), np.zeros(count + 1, int), np.zeros(count + 1, int)
     for node, parent, edge in walk(count + 1, joined, count):
-        parents[node], depths[node], upward[node] = parent, depths[parent] + 1, values[edge]
-    ends, least = ends.copy(), np.full(len(ends), np.inf)
-    for _ in range(most):
+        parents[node], depths[node], upward[node] = parent, depths[parent] + 1, edge
+    ends = ends.copy()
+    for _ in range(steps):
         rows = np.flatnonzero(ends[:, 0] != ends[:, 1])
+        if not len(rows):
+            return
         deeper = rows, depths[ends[rows]].argmax(1)
-        least[rows], ends[deeper] = np.minimum(least[rows], upward[ends[deeper]]), parents[ends[deeper]]
-    return np.where(ends[:, 0] == ends[:, 1], least, np.nan)
+        yield rows, upward[ends[deeper]]
+        ends[deeper] = parents[ends[deeper]]
 
 
 def within(graph: Any, node: int, hops: int) -> Array:

@@ -69,7 +69,7 @@ def solve_ray_field(cam_from_world: Array, scales: Array, priors: Priors, matche
         turn, shift = np.split(step[pose_columns], 2, axis=1)
         return exp_rotation(turn) @ state[0], state[1] + shift, state[2] + step[scale_columns].clip(-1, 1)
 
-    rotations, centres, logs = minimize_terms(state, terms, move, start + len(scales) - 1, 20, 1e-3, "ray field")
+    rotations, centres, logs = minimize_terms(state, terms, move, start + len(scales) - 1, 50, 1e-3, "ray field")
     return pose_at(transposed(rotations), centres), np.exp(logs)
 
 

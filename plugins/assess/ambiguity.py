@@ -3,7 +3,7 @@
 import numpy as np
 
 from recon.core import Array, Candidates, Context, Scene
-from recon.geometry.graphs import components, least_on_path, spanning_tree
+from recon.geometry.graphs import components, least_on_path, on_paths, spanning_tree
 from recon.plugins.common.local_models import world_model
 from recon.plugins.common.mapping.global_model import MAX_CONTRADICTED
 from recon.plugins.common.verification import MAX_RAY_ERROR, NOISE_RAY_ERROR, ray_errors
@@ -32,18 +32,25 @@ def find_ambiguous_views(scene: Scene, context: Context) -> Array:
     )
     return (
         (against > MAX_CONTRADICTED * total)
-        | _find_contested_models(scene.poses.component, pairs.select(judged), contradicts[judged])
+        | _find_contested_views(count, pairs.select(judged), contradicts[judged])
         | _find_beyond_inconsistent_edges(count, pairs.select(judged & matched), fits[judged & matched])
     )
 
 
-def _find_contested_models(component: Array, judged: Candidates, contradicts: Array) -> Array:
-    """The views of each model that a pair contradicts which is about as trusted as the edges it was built on."""
-    count, edges, rivals = len(component), judged.select(~contradicts), judged.select(contradicts)
+def _find_contested_views(count: int, judged: Candidates, contradicts: Array) -> Array:
+    """The views that may be misplaced because a pair contradicts the model, and is about as trusted as its edges.
+
+    Any edge on the path between that pair's views may be the false one. Without them all, the largest part stands.
+    """
+    edges, rivals = judged.select(~contradicts), judged.select(contradicts)
     edges = edges.select(spanning_tree(count, edges.pairs, edges.trust))
     weakest = least_on_path(count, edges.pairs, edges.trust, rivals.pairs, count if len(rivals) else 0)
-    # Any edge on the path may be the false one, so no side of it is known to be right.
-    return np.isin(component, component[rivals.pairs[rivals.trust > _RIVAL_FRACTION * weakest]])
+    ends = rivals.pairs[rivals.trust > _RIVAL_FRACTION * weakest]
+    part = components(count, edges.pairs[~on_paths(count, edges.pairs, ends)])
+    whole = components(count, edges.pairs)
+    largest = np.full(count, count)
+    np.minimum.at(largest, whole, part)
+    return part != largest[whole]
 
 
 def _find_beyond_inconsistent_edges(count: int, judged: Candidates, fits: Array) -> Array:

@@ -73,9 +73,8 @@ class Mst(Clusterer):
         batches = [rows[matched[rows]] for rows in map(candidates.rows_around, clusters) if matched[rows].any()]
         scene = score_pairs(scene, context, batches)
         following = np.diff(pairs)[:, 0] == 1
-        if (following & matched).sum() <= _ORDERED_FRACTION * (count - 1) or following[
-            tree
-        ].mean() <= _ORDERED_FRACTION / 2:
+        matches_next = (following & matched).sum() > _ORDERED_FRACTION * (count - 1)
+        if not matches_next or following[tree].mean() <= _ORDERED_FRACTION / 2:
             return scene
         log.debug("nearly every view matches the next by name, so the names are taken for the order of capture")
         trust = scene.candidates.trust * np.where(following, _ORDER_ODDS, 1)

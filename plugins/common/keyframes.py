@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from recon.core import Array, Scene
+from recon.core import Array, Poses, Scene
 from recon.geometry.adjustment import resected
-from recon.geometry.arrays import norm
+from recon.geometry.arrays import indices_by, norm
 from recon.geometry.poses import centres_of, compose, fill_poses, invert, rotation_angle
 from recon.geometry.solver import Loss
 from recon.plugins.common.adjusting import noise, remove_outliers
@@ -33,19 +33,35 @@ def keyframes(scene: Scene) -> Array:
 def through_keyframes(scene: Scene, refine: Callable[[Scene], Scene]) -> Scene:
     """Refine the keyframes and their points. The other frames move along, and are then fitted to those points."""
     chosen, tracks = keyframes(scene), scene.tracks
-    numbered = tracks.replace(name=np.where(tracks.virtual, tracks.name, np.arange(len(tracks))))
     few = scene.poses.replace(component=np.where(chosen, scene.poses.component, -1))
-    result = refine(scene.replace(poses=few, tracks=numbered.observed(chosen[tracks.view])))
-    if not result.poses.posed.any():
+    result = refine(scene.replace(poses=few, tracks=tracks.observed(chosen[tracks.view])))
+    scene, refined = scene.replace(notes=result.notes), result.poses.posed
+    if not refined.any():
         return scene
 
     # Each frame keeps its offset from the path through the keyframes.
-    before, held = scene.poses.cam_from_world, result.poses.posed
-    path = fill_poses(np.where(held[:, None, None], before, np.nan))
+    before = scene.poses.cam_from_world
+    path = fill_poses(np.where(refined[:, None, None], before, np.nan))
     poses = compose(compose(before, invert(path)), fill_poses(result.poses.cam_from_world))
-    real = result.tracks.select(~result.tracks.virtual)
-    whole = tracks.select(np.isin(np.arange(len(tracks)), real.name.astype(int))).replace(xyz=real.xyz)
-    bundle = result.bundle.replace(cam_from_world=poses, tracks=whole.observed(~held[whole.view], min_views=1))
-    poses = resected(bundle, Loss("cauchy", 4 * noise(result.bundle)), 5).cam_from_world
-    bundle = remove_outliers(bundle.replace(cam_from_world=poses, tracks=whole), 8)
-    return scene.with_bundle(bundle)
+    label = _follow_keyframes(scene.poses.component, result.poses.component)
+    real, loss = tracks.select(~tracks.virtual), Loss("cauchy", 4 * noise(result.bundle))
+    home = np.full(len(real), -1)
+    home[real.point[refined[real.view]]] = label[real.view[refined[real.view]]]
+    real = real.observed((label[real.view] == home[real.point]) & (label[real.view] >= 0))
+
+    bundle = result.bundle.replace(cam_from_world=poses, tracks=real)
+    bundle = bundle.triangulated_from(refined, max(2 * loss.scale, 2) / real.weight)
+    between = bundle.replace(tracks=bundle.tracks.observed(~refined[bundle.tracks.view], min_views=1))
+    scene = scene.with_bundle(
+        remove_outliers(bundle.replace(cam_from_world=resected(between, loss, 5).cam_from_world), 8)
+    )
+    return scene.replace(poses=Poses.of(scene.poses.cam_from_world, label))
+
+
+def _follow_keyframes(before: Array, keyframe_label: Array) -> Array:
+    """Give each frame the component of the nearest keyframe that it shared one with `before`, or -1 without any."""
+    label = np.full(len(before), -1)
+    for frames in indices_by(before).values():
+        if len(keys := frames[keyframe_label[frames] >= 0]):
+            label[frames] = keyframe_label[keys[np.searchsorted((keys[:-1] + keys[1:]) / 2, frames)]]
+    return label

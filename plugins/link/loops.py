@@ -25,7 +25,8 @@ _TURN_DRIFT = 5.0, 0.2  # degrees, and more for each step of the way
 @dataclass(frozen=True)
 class Loops(Linker):
     """Retrieves distant keyframes that look alike, and reconstructs the views around each such pair. The result
-    counts as a loop if drift along the way between them could explain how it differs from the poses."""
+    counts as a loop if drift along the way between them could explain how it differs from the poses. List the
+    merge again after it, so that the parts which a loop joins become one model."""
 
     needs = ("poses", "locals")
     changes = ("locals",)
@@ -52,7 +53,7 @@ class Loops(Linker):
         ends = posed[np.flatnonzero(np.diff(scene.poses.component[posed]))[:, None] + np.arange(2)].ravel()
         keys = np.union1d(np.concatenate([block[own] for block, own in zip(blocks, picks, strict=True)]), ends)
 
-        found = retriever.run(Scene(scene.views.select(keys), scene.cameras), context).candidates
+        found = retriever.find_pairs(scene.views.select(keys), scene.cameras, context)
         part = scene.poses.component[keys][found.pairs]
         found = found.select((np.diff(keys[found.pairs])[:, 0] >= self.min_gap) | (part[:, 0] != part[:, 1]))
         found = found.select(rank_within(found.pairs[:, 1], found.score) < _TRIED)

@@ -91,8 +91,8 @@ def _propose_bridges(
         pairs[row] if tried[row] else np.sort(neighbours.padded(pairs[row].tolist(), _GROUP_SIZE)) for row in rows
     ]
     tried[rows] += 1
-    near = [
-        np.intersect1d(*(candidates.rows_within(g), candidates.rows_around(pairs[r]))) for r, g in zip(rows, groups)
-    ]
-    near = np.unique(np.concatenate([rows, *near]))
-    return match_pairs(scene, context, near[scene.candidates.status[near] != PairStatus.SUSPECTED], effort), groups
+    near = [rows]
+    for row, group in zip(rows, groups, strict=True):
+        near.append(np.intersect1d(candidates.rows_within(group), candidates.rows_around(pairs[row])))
+    rows = np.unique(np.concatenate(near))
+    return match_pairs(scene, context, rows[scene.candidates.status[rows] != PairStatus.SUSPECTED], effort), groups

@@ -11,7 +11,7 @@ from recon.geometry.arrays import indices_by, norm, weighted_median
 from recon.geometry.poses import centres_of, invert, transform
 from recon.geometry.ray_field import Priors, RayMatches, solve_ray_field
 from recon.plugins.common.local_models import owners, typical_depth
-from recon.plugins.common.merging import average_local_models, model_components, motions_of
+from recon.plugins.common.merging import model_components, motions_of
 from recon.plugins.common.tracks import triangulated
 
 
@@ -34,8 +34,6 @@ class RayField(Refiner):
         owner = owners(scene, *model_components(scene))[home]
         points = transform(scene.poses.cam_from_world[home], rays.xyz) / _scales(scene)[owner, None]
 
-        if scene.edges.loop.any():  # a start from which the gaps are small
-            scene = scene.replace(poses=average_local_models(scene).poses)
         motions = motions_of(scene, np.arange(len(scene.locals)))
         motions = motions.select(scene.poses.together(motions.pairs))
         priors = Priors(motions, np.array([typical_depth(model) for model in scene.locals]), self.prior_error)

@@ -51,11 +51,8 @@ class Correspondences:
         pixels = np.concatenate([np.empty((0, 2, 2)), *(each.pixels for each in geometries)]).reshape(-1, 2)
         sigma = np.concatenate([np.empty((0, 2)), *(each.sigma for each in geometries)]).ravel()
         _, first, keypoint = np.unique((views << 32) + sites, return_index=True, return_inverse=True)
-        noise, keypoints = (
-            np.array([each.noise for each in geometries]),
-            (views[first], pixels[first], 1 / sigma[first]),
-        )
-        return cls(pairs, noise, offsets_of(lengths), keypoint.reshape(-1, 2), *keypoints)
+        noise, matches = np.array([each.noise for each in geometries]), keypoint.reshape(-1, 2)
+        return cls(pairs, noise, offsets_of(lengths), matches, views[first], pixels[first], 1 / sigma[first])
 
     @property
     def lengths(self) -> Array:

@@ -1,10 +1,11 @@
 """The global model has the last word: all the verified matches decide on the poses that merging gave."""
 
 import logging
+from itertools import compress
 
 import numpy as np
 
-from recon.core import Array, Context, Edges, Poses, Scene, Tracks
+from recon.core import Array, Context, Edges, LocalModel, Poses, Scene, Tracks
 from recon.geometry.adjustment import K1, Adjustment, adjust, free_intrinsics
 from recon.geometry.bundle import Bundle
 from recon.geometry.graphs import components, rows_in
@@ -37,7 +38,8 @@ def refine_globally(scene: Scene, context: Context) -> Scene:
     # Blank walls give a few false matches, which must not move the views that a network has posed.
     usable = (pairs.inliers >= STRONG_INLIERS) | ~np.isin(pairs.pairs, predicted).all(1)
 
-    poses, label, cameras = scene.poses.cam_from_world.copy(), scene.poses.component.copy(), scene.cameras
+    poses, label = scene.poses.cam_from_world.copy(), scene.poses.component.copy()
+    cameras, names = scene.cameras, scene.views.name
     for component in range(len(scene.poses.models)):
         inside = label == component
         reached = usable & (inside | (label < 0))[pairs.pairs].all(1)
@@ -46,12 +48,11 @@ def refine_globally(scene: Scene, context: Context) -> Scene:
             continue
         model = Bundle(np.where(inside[:, None, None], poses, np.nan), scene.views.camera, cameras, Tracks.empty())
         model = _adjust(own, model, _MERGED_ERROR_SIGMAS, calibrate=not component)
-        model = _repair(own, model, predicted, scene.views.name, calibrate=not component)
+        model = _repair(own, model, predicted, names, calibrate=not component)
         if (reached & ~pairs.verified).any():
             # If the suspected pairs can be met without breaking the verified ones apart, they were true.
-            trial = _repair(thinned.select(reached), model, predicted, scene.views.name, calibrate=not component)
-            held = [components(len(label), own.pairs[own.agreement(m) > _MIN_AGREEMENT]).max() for m in (trial, model)]
-            if held[0] <= held[1]:
+            trial = _repair(thinned.select(reached), model, predicted, names, calibrate=not component)
+            if _count_parts(own, trial) <= _count_parts(own, model):
                 model = trial
             else:
                 log.debug("the suspected pairs would break the verified ones apart, so they are doppelgangers")
@@ -59,8 +60,8 @@ def refine_globally(scene: Scene, context: Context) -> Scene:
         label[inside], label[model.registered] = -1, component
         poses[model.registered], cameras = model.cam_from_world[model.registered], model.cameras
 
-    scene = scene.replace(poses=Poses.of(poses, label), cameras=cameras)
-    scene = _replace_bad_local_models(scene, everything.select(scene.poses.together(pairs.pairs) & pairs.verified))
+    scene = _drop_overruled_models(scene.replace(poses=Poses.of(poses, label), cameras=cameras))
+    scene = _add_consistent_edges(scene, everything.select(scene.poses.together(pairs.pairs) & pairs.verified))
     scene = confirm_suspected_pairs(scene, context, world_model(scene))
     return scene.replace(tracks=triangulated(scene, scene.tracks.observed(scene.poses.posed[scene.tracks.view])))
 
@@ -106,6 +107,11 @@ def _repair(correspondences: Correspondences, model: Bundle, predicted: Array, n
     return model
 
 
+def _count_parts(correspondences: Correspondences, model: Bundle) -> int:
+    consistent = correspondences.pairs[correspondences.agreement(model) > _MIN_AGREEMENT]
+    return int(components(len(model.camera), consistent).max()) + 1
+
+
 def _consistent_parts(correspondences: Correspondences, model: Bundle, predicted: Array) -> Array:
     """Label the parts that consistent pairs hold together, largest first; -1 for a view at odds with its pairs."""
     pairs, lengths, count = correspondences.pairs, correspondences.lengths, len(model.camera)
@@ -127,39 +133,41 @@ def _predicted_edges(scene: Scene) -> Array:
     return scene.edges.pairs[np.isin(scene.edges.local, dense)]
 
 
-def _replace_bad_local_models(scene: Scene, correspondences: Correspondences) -> Scene:
-    """Drop the local models that the poses overrule. Views that this leaves without depth get it from the points."""
-    poses, edges = scene.poses, scene.edges
-    kept = np.array([not m.triangulated or _agrees(m, poses) for m in scene.locals], bool)
-    if not kept.all():
-        log.debug("dropped %d of %d local models, which the global model overrules", (~kept).sum(), len(kept))
-    models = [model for model, keep in zip(scene.locals, kept, strict=True) if keep]
-    edges = edges.select(np.append(kept, True)[edges.local])
+def _drop_overruled_models(scene: Scene) -> Scene:
+    """Drop the triangulated local models whose rotations differ from the global ones, and their edges."""
+    kept = np.array([not model.triangulated or _agrees(model, scene.poses) for model in scene.locals], bool)
+    if kept.all():
+        return scene
+    log.debug("dropped %d of %d local models, which the global model overrules", (~kept).sum(), len(kept))
+    edges = scene.edges.select(np.append(kept, True)[scene.edges.local])
     edges = edges.replace(local=np.append(np.cumsum(kept) - 1, -1)[edges.local])
+    return scene.replace(locals=tuple(compress(scene.locals, kept)), edges=edges)
 
-    pairs = correspondences.pairs
-    missing = rows_in(edges.pairs, pairs) < 0
-    missing[missing] = correspondences.select(missing).agreement(scene.bundle) > _MIN_AGREEMENT
-    uncovered = ~np.isin(np.arange(len(poses)), edges.pairs[edges.local >= 0])
-    for component in np.unique(poses.component[pairs[missing & uncovered[pairs].any(1), 0]]):
-        own = missing & (poses.component[pairs[:, 0]] == component)
+
+def _agrees(model: LocalModel, poses: Poses) -> bool:
+    component = poses.component[model.view]
+    together = (component == component.max()) & (component >= 0)
+    if together.sum() < 2:
+        return False
+    error = rotation_disagreement(model.cam_from_local[together], poses.cam_from_world[model.view[together]])
+    return error < _MAX_LOCAL_ERROR_DEG
+
+
+def _add_consistent_edges(scene: Scene, correspondences: Correspondences) -> Scene:
+    """Make an edge of each pair that fits the poses. Views in no local model get one, for its depth."""
+    pairs, component = correspondences.pairs, scene.poses.component[correspondences.pairs[:, 0]]
+    weights = correspondences.lengths / (correspondences.lengths + 100)
+    new = rows_in(scene.edges.pairs, pairs) < 0
+    new[new] = correspondences.select(new).agreement(scene.bundle) > _MIN_AGREEMENT
+    uncovered = ~np.isin(pairs, scene.edges.pairs[scene.edges.local >= 0]).all(1)
+
+    models, edges = list(scene.locals), [scene.edges]
+    for label in np.unique(component[new & uncovered]):
+        own = new & (component == label)
         bundle = correspondences.select(np.isin(pairs, pairs[own]).any(1)).triangulate(scene.bundle)[0]
         own &= (bundle.support > 0)[pairs].all(1)
         if own.any():
-            weights = correspondences.lengths[own] / (correspondences.lengths[own] + 100)
-            edges = Edges.concatenate([edges, Edges.of(pairs[own], weights, len(models))])
+            edges.append(Edges.of(pairs[own], weights[own], len(models)))
             models.append(from_bundle(bundle, "geometric"))
-            missing &= ~own
-    weights = correspondences.lengths[missing] / (correspondences.lengths[missing] + 100)
-    return scene.replace(locals=tuple(models), edges=Edges.concatenate([edges, Edges.of(pairs[missing], weights)]))
-
-
-def _agrees(model, poses: Poses) -> bool:
-    together = poses.component[model.view] == poses.component[model.view].max()
-    together &= poses.posed[model.view]
-    if together.sum() < 2:
-        return False
-    return (
-        rotation_disagreement(model.cam_from_local[together], poses.cam_from_world[model.view[together]])
-        < _MAX_LOCAL_ERROR_DEG
-    )
+            new &= ~own
+    return scene.replace(locals=tuple(models), edges=Edges.concatenate([*edges, Edges.of(pairs[new], weights[new])]))

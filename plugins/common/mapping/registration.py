@@ -20,6 +20,8 @@ _MIN_PAIR_AGREEMENT = 0.8
 _GOOD_TRIANGULATION_ANGLE_DEG = 1.0
 _FOCAL_RATIOS = 1, 0.75, 1.33, 0.55, 1.8, 2.5  # tried for a camera of which nothing is known yet
 _MIN_VIEWS_FOR_FOCAL = 5
+_MAX_POINTS = 200  # to estimate a pose from
+_RETRY_GROWTH = 1.2  # of its support, before a view that failed is tried again
 _WINDOW = 32  # views: in a larger model, only those beside the unregistered ones are adjusted
 
 
@@ -28,18 +30,10 @@ def register_views(correspondences: Correspondences, model: Bundle) -> Bundle:
 
     Each round triangulates and adjusts what is there, then registers the views that see the most points.
     """
-    pairs, failed_with = correspondences.pairs, np.zeros(len(model.camera))
-    while True:
-        registered = model.registered
-        near = registered[pairs].sum(1) == 1
-        if not near.any():
-            return model
-        # Only the views beside the unregistered ones take part, and enough behind them to give wide baselines.
-        window = np.isin(np.arange(len(registered)), pairs[near]) & registered
-        while window.sum() < _WINDOW and (wider := window[pairs].any(1))[~near].any():
-            near, window[pairs[wider]] = wider, registered[pairs[wider]]
-        near = window[pairs].any(1)
-        local, fixed = correspondences.select(near), pairs[~near & registered[pairs].all(1)]
+    failed_with = np.zeros(len(model.camera))  # the support with which each view was last tried in vain
+    while (near := _find_active_pairs(correspondences.pairs, model.registered)).any():
+        registered, local = model.registered, correspondences.select(near)
+        fixed = correspondences.pairs[~near & registered[correspondences.pairs].all(1)]
         model, track = local.triangulate(model, 2 * MAX_ERROR_SIGMAS)
         model = adjust_model(model, 4, fixed)
 
@@ -50,7 +44,7 @@ def register_views(correspondences: Correspondences, model: Bundle) -> Bundle:
         quality = (model.parallax[point] / _GOOD_TRIANGULATION_ANGLE_DEG).clip(0.05, 1)
         seen = np.bincount(local.view[np.unique(own)], minlength=len(registered))
         counts = np.bincount(local.view[own], quality, len(registered))
-        counts[(seen < MIN_POINTS) | (counts < 1.2 * failed_with)] = 0
+        counts[(seen < MIN_POINTS) | (counts < _RETRY_GROWTH * failed_with)] = 0
 
         added: list[int] = []
         for view in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]:
@@ -58,14 +52,25 @@ def register_views(correspondences: Correspondences, model: Bundle) -> Bundle:
                 break
             rows = np.flatnonzero(local.view[own] == view)
             rows = rows[quality[rows] >= np.median(quality[rows]) / 2]
-            rows = rows[spread(len(rows), 200)]
+            rows = rows[spread(len(rows), _MAX_POINTS)]
             if found := _register_view(local, model, view, own[rows], model.tracks.xyz[point[rows]]):
                 model = found
                 added.append(view)
             else:
                 failed_with[view] = counts[view]
         if not added:
-            return model
+            break
+    return model
+
+
+def _find_active_pairs(pairs: Array, registered: Array) -> Array:
+    """The pairs of the views beside the unregistered ones, and of enough behind them to give wide baselines."""
+    frontier = registered[pairs].sum(1) == 1
+    near, window = frontier, np.isin(np.arange(len(registered)), pairs[frontier]) & registered
+    while window.sum() < _WINDOW and (wider := window[pairs].any(1))[~near].any():
+        near = wider
+        window[pairs[wider]] = registered[pairs[wider]]
+    return window[pairs].any(1)
 
 
 def adjust_model(model: Bundle, iterations: int, fixed: Array | None = None) -> Bundle:

@@ -71,20 +71,23 @@ def reconstruct_frames(group: Group, context: Context, points: int) -> Bundle | 
 
     poses = np.full((len(camera), 3, 4), np.nan)
     poses[keys] = rough.cam_from_world
-    in_keyframe = np.isin(tracks.view, keys[rough.registered])
-    numbered = tracks.replace(name=np.arange(len(tracks)))
-    bundle = Bundle(poses, camera, rough.cameras, numbered.observed(in_keyframe))
-    bundle = bundle.triangulated(_MAX_ERROR_SIGMAS / bundle.tracks.weight)
-    bundle = adjust_model(bundle.filtered(np.inf, _MIN_TRIANGULATION_ANGLE_DEG), 10)
-    bundle = bundle.filtered(_MAX_ERROR_SIGMAS / bundle.tracks.weight, _MIN_TRIANGULATION_ANGLE_DEG)
-    if not len(bundle.tracks):
+    bundle = _triangulate_keyframes(Bundle(poses, camera, rough.cameras, tracks))
+    bundle = adjust_model(bundle.replace(tracks=bundle.tracks.observed(bundle.registered[bundle.tracks.view])), 10)
+    bundle = _triangulate_keyframes(bundle.replace(tracks=tracks))
+    if not len(whole := bundle.tracks):
         return None
 
-    whole = tracks.select(np.isin(numbered.name, bundle.tracks.name)).replace(xyz=bundle.tracks.xyz)
-    bundle = resected(Bundle(fill_poses(bundle.cam_from_world), camera, bundle.cameras, whole), Loss("cauchy", 3.0))
+    bundle = resected(bundle.replace(cam_from_world=fill_poses(bundle.cam_from_world)), Loss("cauchy", 3.0))
     fits = bundle.errors * whole.weight < _MAX_ERROR_SIGMAS
     registered = np.bincount(whole.view, fits, len(camera)) >= np.maximum(MIN_INLIERS, 0.5 * bundle.support)
     return bundle.replace(tracks=whole.observed(fits & registered[whole.view])) if registered.sum() > 1 else None
+
+
+def _triangulate_keyframes(bundle: Bundle) -> Bundle:
+    """The tracks that the registered frames see at an angle, with their observations in the other frames too."""
+    bundle = bundle.triangulated_from(bundle.registered, _MAX_ERROR_SIGMAS / bundle.tracks.weight)
+    seen = bundle.replace(tracks=bundle.tracks.observed(bundle.registered[bundle.tracks.view]))
+    return bundle.replace(tracks=bundle.tracks.select(seen.parallax >= _MIN_TRIANGULATION_ANGLE_DEG))
 
 
 def _choose_keyframes(tracks: Tracks, observations: dict[int, Array], motion: float) -> list[int]:
