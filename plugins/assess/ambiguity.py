@@ -4,6 +4,7 @@ import numpy as np
 
 from recon.core import Array, Candidates, Context, Scene
 from recon.geometry.graphs import components, least_on_path, on_paths, spanning_tree
+from recon.plugins.common.doppelgangers import suspect_doppelgangers
 from recon.plugins.common.local_models import world_model
 from recon.plugins.common.mapping.global_model import MAX_CONTRADICTED
 from recon.plugins.common.verification import MAX_RAY_ERROR, NOISE_RAY_ERROR, ray_errors
@@ -16,6 +17,8 @@ _SUBSTITUTE_FRACTION = 0.5  # of the trust in an inconsistent edge
 
 def find_ambiguous_views(scene: Scene, context: Context) -> Array:
     """(views,) which views some trusted matches would put elsewhere."""
+    if scene.candidates.verified.any() and not scene.candidates.trust.any():  # no step has asked the judge
+        scene = suspect_doppelgangers(scene, context)
     candidates, count = scene.candidates, len(scene.views)
     known = (candidates.trust > 0) | candidates.verified
     pairs = candidates.select(known & scene.poses.together(candidates.pairs))
@@ -23,7 +26,7 @@ def find_ambiguous_views(scene: Scene, context: Context) -> Array:
     if not matched.any():
         return np.zeros(count, bool)
     geometries = fetch_matches(scene, context, pairs.select(matched))
-    errors[:, matched] = ray_errors(world_model(scene), pairs.pairs[matched], geometries)
+    errors[:, matched] = ray_errors(world_model(scene.replace(locals=())), pairs.pairs[matched], geometries)
     contradicts = (pairs.inliers >= STRONG_INLIERS) & (errors.max(0) > 2 * MAX_RAY_ERROR)
     fits = errors[0] <= max(2 * NOISE_RAY_ERROR, _MAX_ERROR_RATIO * np.median(errors[0, pairs.verified]))
     against, total = (
