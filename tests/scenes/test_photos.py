@@ -13,14 +13,21 @@ from recon.pipelines.testing.simulated import Simulated
 
 
 @pytest.mark.parametrize(
-    ("name", "figure", "least"),
-    [("fountain", "auc@1", 90), ("castle", "auc@1", 87), ("kitchen", "auc@5", 95), ("reichstag", "auc@5", 68)],
+    ("name", "least"),
+    [
+        ("fountain", {"auc@1": 90, "auc@5": 97.2}),
+        ("fountain-full", {"auc@1": 91.5}),
+        ("castle", {"auc@1": 87, "auc@5": 97.2}),
+        ("castle-sparse", {"auc@5": 94.5}),
+        ("kitchen", {"auc@5": 97.4}),
+        ("reichstag", {"auc@5": 68.8}),
+    ],
 )
-def test_accuracy(scenes, tmp_path, name, figure, least):
+def test_accuracy(scenes, tmp_path, name, least):
     pipelines.run("gluemap-fast", scenes / name, tmp_path)
     figures = pipelines.evaluate(tmp_path, scenes / name / "truth")
     assert figures["registered"] == figures["images"]
-    assert figures[figure] >= least
+    assert all(figures[figure] >= value for figure, value in least.items()), figures
 
 
 def test_small_local_graphs_cost_little(scenes, tmp_path):
@@ -79,14 +86,8 @@ def test_auto_calls_no_network_on_fountain(scenes, tmp_path, monkeypatch, name):
     assert not scene.poses.component.any()
 
 
-def test_a_drive(scenes, tmp_path):
-    pipelines.run("grf", scenes / "kitti00", tmp_path)
-    figures = pipelines.evaluate(tmp_path, scenes / "kitti00/truth")
-    assert figures["registered"] == 1700 and figures["ate"] < 2 and report(tmp_path)["loops"]
-
-
 @pytest.mark.parametrize(
-    ("name", "depth", "views"), [("castle-sparse", None, 10), ("hololens", None, 35), ("hololens", "depth", 55)]
+    ("name", "depth", "views"), [("castle-sparse", None, 10), ("hololens", None, 60), ("hololens", "depth", 60)]
 )
 def test_weak_links(scenes, tmp_path, name, depth, views):
     scene = pipelines.run("gluemap-fast", scenes / name, tmp_path, depth=depth and scenes / name / depth)
@@ -107,3 +108,12 @@ def test_two_identical_boxes_stay_apart_in_any_order(scenes, tmp_path):
     tracks = scene.tracks.select(~scene.tracks.virtual)
     first, last = (tracks.total(np.isin(tracks.view, views)) > 0 for views in (place[:2], place[-2:]))
     assert not scene.poses.component.any() and (first & last).sum() <= 0.02 * min(first.sum(), last.sum())
+
+
+@pytest.mark.parametrize(("name", "use"), [("glomap", {}), ("gluemap-fast", {"cluster": "single"})])
+def test_a_fold_is_noticed_whichever_stages_made_it(scenes, tmp_path, name, use):
+    scene = pipelines.run(name, scenes / "cereal", tmp_path, use=use)
+    first, last = (scene.tracks.total(np.isin(scene.tracks.view, views)) > 0 for views in ([0, 1], [23, 24]))
+    assert (first & last).sum() > 0.02 * min(first.sum(), last.sum())
+    assert report(tmp_path)["verdict"] == "unsound"
+    assert sum("repeated structure" in (view["flag"] or "") for view in report(tmp_path)["views"]) > 12

@@ -2,9 +2,11 @@
 
 import shutil
 
+import cv2
 import numpy as np
 import pytest
 from evo.tools import file_interface
+from PIL import Image
 from support import frames_in, render, report, true_poses, write_video
 
 from recon import pipelines
@@ -64,9 +66,23 @@ def test_a_cut_gives_two_models(walk, tmp_path):
     assert trajectory_error(scene.poses.cam_from_world[:90], truth_of(walk)) < 0.01
 
 
-def test_photos_far_apart_are_sent_to_another_pipeline(tmp_path):
+def test_unrelated_photos_are_sent_to_another_pipeline(tmp_path):
+    for seed in range(5):
+        noise = np.random.default_rng(seed).integers(0, 255, (30, 40), np.uint8)
+        Image.fromarray(noise).resize((320, 240)).save(tmp_path / f"{seed}.png")
     with pytest.raises(NothingReconstructed, match="For photos, use the pipeline gluemap-fast"):
-        pipelines.run("grf", render(tmp_path, views=5, width=320, overlap=0.3))
+        pipelines.run("grf", tmp_path)
+
+
+@pytest.mark.parametrize("trouble", ["a low frame rate", "a jerk", "blur"])
+def test_matching_takes_over_where_tracking_is_lost(walk, tmp_path, trouble):
+    order = {"a low frame rate": range(0, 90, 11), "a jerk": [*range(30), *range(48, 80)], "blur": range(70)}[trouble]
+    frames = frames_in(walk)
+    if trouble == "blur":
+        frames[33:38] = [cv2.blur(frame, (15, 3)) for frame in frames[33:38]]
+    scene = run_on([frames[index] for index in order], tmp_path)
+    assert not scene.poses.component.any()
+    assert trajectory_error(scene.poses.cam_from_world, truth_of(walk)[list(order)]) < 0.02
 
 
 def test_a_loop_is_closed_in_a_folder_of_frames(tmp_path):

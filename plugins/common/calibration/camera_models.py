@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from itertools import chain
 
 import numpy as np
 
@@ -45,7 +46,8 @@ _OPTIONAL = (
 )
 _MIN_GAIN_VARIANCES = 30.0  # a smaller saving can be chance
 _MIN_VIEWS = 3  # for anything beyond focal length and k1
-_MAX_CAMERAS = 200, 8  # to examine, and in a problem so large that each costs an iterative solution
+# To examine with the points free, in a problem that is solved directly or by iteration. For the rest they are held.
+_MAX_CAMERAS, _MAX_CAMERAS_ITERATIVE = 200, 8
 
 
 def required_intrinsics(cameras: Cameras) -> Array:
@@ -66,7 +68,12 @@ def select_camera_model(bundle: Bundle, loss: Loss) -> tuple[Bundle, Array]:
     owner = bundle.camera[bundle.tracks.view]
     costs = np.bincount(owner, loss.cost((bundle.errors * bundle.tracks.weight) ** 2))
     counts = np.bincount(owner)
-    for camera, information, estimate in _estimate_intrinsics(bundle, possible, loss):
+    largest = _find_largest_cameras(bundle, possible)
+    others = np.setdiff1d(np.flatnonzero((views > 0) & possible.any(1)), largest)
+    for camera, information, estimate in chain(
+        _estimate_intrinsics(bundle, Adjustment(possible, loss), largest),
+        _estimate_intrinsics(bundle, Adjustment(possible, loss, points=False), others),
+    ):
         pull, chosen, reasons = information @ estimate / costs[camera], possible[camera], []
         for name, columns, min_gain in _OPTIONAL:  # backward elimination on a quadratic model of the cost
             without = chosen & (free[camera] | ~np.isin(np.arange(8), columns))
@@ -89,8 +96,10 @@ def select_camera_model(bundle: Bundle, loss: Loss) -> tuple[Bundle, Array]:
 
 def focal_std(bundle: Bundle, loss: Loss) -> Array:
     """(cameras,) the standard deviation of each log focal length in a converged bundle."""
-    std = bundle.cameras.doubt.copy()
-    for camera, information, _ in _estimate_intrinsics(bundle, free_intrinsics(bundle.cameras, FOCAL), loss):
+    std, free = bundle.cameras.doubt.copy(), free_intrinsics(bundle.cameras, FOCAL)
+    for camera, information, _ in _estimate_intrinsics(
+        bundle, Adjustment(free, loss), _find_largest_cameras(bundle, free)
+    ):
         std[camera] = information[FOCAL, FOCAL] ** -0.5
     return std
 
@@ -100,21 +109,25 @@ def _model_intrinsics(cameras: Cameras) -> Array:
     return free & (cameras.doubt > 0)[:, None]
 
 
-def _estimate_intrinsics(bundle: Bundle, free: Array, loss: Loss) -> Iterator[tuple[int, Array, Array]]:
+def _find_largest_cameras(bundle: Bundle, free: Array) -> Array:
+    """The cameras with the most views, as many as can be examined with the points free to move."""
+    views = np.bincount(bundle.camera[bundle.support > 0], minlength=len(free)) * free.any(1)
+    limit = _MAX_CAMERAS_ITERATIVE if 6 * views.sum() > DENSE_UNKNOWNS else _MAX_CAMERAS
+    return np.argsort(-views, kind="stable")[: min(np.count_nonzero(views), limit)]
+
+
+def _estimate_intrinsics(bundle: Bundle, adjustment: Adjustment, examined: Array) -> Iterator[tuple[int, Array, Array]]:
     """By one Gauss-Newton step: each camera, its (8, 8) information matrix, and its (8,) offsets from the priors."""
-    cameras = bundle.cameras
-    views = np.bincount(bundle.camera[bundle.support > 0], minlength=len(cameras)) * free.any(1)
-    examined = np.argsort(-views, kind="stable")[: np.count_nonzero(views)]
-    examined = examined[: _MAX_CAMERAS[int(6 * views.sum() > DENSE_UNKNOWNS)]]
     if not len(examined):
         return
-    problem = Problem(bundle, Adjustment(free, loss))
+    cameras, problem = bundle.cameras, Problem(bundle, adjustment)
     equations = problem.reduce(bundle, *problem.differentiate(bundle), 1e-9)[0]
     columns = problem.camera_columns[examined]
-    probes = np.zeros((problem.size, (columns >= 0).sum()))
-    probes[columns[columns >= 0], np.arange(probes.shape[1])] = 1
+    # With the points held, the cameras are independent, and one probe for each intrinsic serves them all.
+    probe_of = np.cumsum(columns >= 0).reshape(columns.shape) - 1 if adjustment.points else np.indices(columns.shape)[1]
+    probes = np.zeros((problem.size, probe_of.max() + 1))
+    probes[columns[columns >= 0], probe_of[columns >= 0]] = 1
     solved = equations.solve(np.column_stack([probes, -equations.gradient]), 1e-9)
-    probe_of = np.cumsum(columns >= 0).reshape(columns.shape) - 1
     offsets = intrinsics_vector(cameras.params) - intrinsics_vector(cameras.prior)
     for camera, own, probe in zip(examined.tolist(), columns, probe_of, strict=True):
         used = np.flatnonzero(own >= 0)

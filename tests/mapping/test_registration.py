@@ -1,0 +1,105 @@
+"""Registering views, reconstructing a group, and undoing a bad model."""
+
+import shutil
+
+import cv2
+import numpy as np
+import pytest
+from bundles import calibrated, keep_poses, match, observe
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from support import report, rotation_errors, score, synthetic_bundle, true_poses
+
+from recon import pipelines
+from recon.geometry.arrays import norm
+from recon.geometry.metrics import pair_errors
+from recon.geometry.poses import centres_of, exp_rotation, rotation_angle
+from recon.pipelines.testing import after, running_on
+from recon.plugins.common.mapping.incremental import polish_model, reconstruct_incrementally
+from recon.plugins.common.mapping.registration import register_views
+from recon.plugins.common.verification import VerifiedLocalModel, select_consistent_models
+from recon.plugins.link.refinement import Global
+
+seeds = st.integers(0, 2**32)
+TO_POSES = "source.folder retrieve.auto graph.auto calibrate.auto cluster.mst merge.hierarchical"
+
+
+@settings(max_examples=10)
+@given(seeds)
+def test_views_are_registered_despite_false_matches_and_a_stranger_is_not(seed):
+    truth = calibrated(observe(synthetic_bundle(seed), seed))
+    matches = match(truth, seed, outliers=0.15, lost=[7])
+    model = polish_model(matches, register_views(matches, keep_poses(truth, [0, 1, 2])))
+    assert model.registered.tolist() == [True] * 7 + [False]
+    assert rotation_errors(model.cam_from_world[:7], truth.cam_from_world[:7]).max() < 0.3
+
+
+@settings(max_examples=10)
+@given(seeds)
+def test_still_and_turning_views_are_registered(seed):
+    truth = synthetic_bundle(seed, views=6)
+    poses = truth.cam_from_world.copy()
+    poses[4], poses[5] = poses[0], exp_rotation(np.array([0.02, 0.15, 0.1])) @ poses[0]
+    truth = calibrated(observe(truth.replace(cam_from_world=poses), seed))
+    model = reconstruct_incrementally(match(truth), truth.cameras, truth.camera)
+    centres = centres_of(model.cam_from_world)
+    assert rotation_errors(model.cam_from_world, poses).max() < 0.3
+    assert norm(centres[4:] - centres[0]).max() < 0.02 * norm(centres - centres[0]).max()
+
+
+def test_a_long_lens_does_not_turn_the_scene_inside_out():
+    errors = []
+    for seed in range(20):
+        truth = synthetic_bundle(seed, views=5, params=(6000, 6000, 320, 240))
+        poses = truth.cam_from_world.copy()
+        poses[:, 2, 3] = 60
+        truth = calibrated(observe(truth.replace(cam_from_world=poses), seed))
+        model = reconstruct_incrementally(match(truth), truth.cameras, truth.camera)
+        errors.append(rotation_errors(model.cam_from_world, poses).max())
+    assert max(errors) < 5  # reversed, the views are tens of degrees off
+
+
+@pytest.fixture(scope="module")
+def merged(room):
+    with running_on(room) as context:
+        yield after(context, *TO_POSES.split()), context
+
+
+@pytest.mark.parametrize("views", [[4], [7, 8, 9]], ids=["a view", "a part"])
+def test_the_global_model_undoes_a_bad_merge(merged, room, views):
+    scene, context = merged
+    poses = scene.poses.cam_from_world.copy()
+    poses[views, :, :3] = poses[views, :, :3] @ exp_rotation(np.array([0.3, 0.2, 0.1]))
+    scene = scene.replace(poses=scene.poses.replace(cam_from_world=poses))
+    assert score(scene, room) < 85 and score(Global().run(scene, context), room) > 95
+
+
+def test_a_local_model_that_others_contradict_is_dropped(merged, room):
+    scene, context = merged
+    model = scene.locals[0]
+    poses = model.cam_from_local.copy()
+    poses[5:] = exp_rotation(np.array([0, 0, 0.4])) @ poses[5:]
+    bad = model.replace(cam_from_local=poses)
+    results = [
+        VerifiedLocalModel(m, scene.edges.pairs, scene.edges.weight, e) for m, e in ((bad, 0.01), (model, 0.001))
+    ]
+    assert [each.model for each in select_consistent_models(results)] == [model]
+
+    edges = type(scene.edges).concatenate([scene.edges, scene.edges.replace(local=scene.edges.local + 1)])
+    scene = Global().run(scene.replace(locals=(bad, model), edges=edges), context)
+    truth = true_poses(scene.views, room)
+    assert [pair_errors(m.cam_from_local, truth[m.view]).max() < 3 for m in scene.locals] == [True]
+
+
+@pytest.mark.parametrize("name", ["gluemap-fast", "gluemap"])
+def test_duplicate_photos_and_turns_on_a_tripod_are_registered(photos, name):
+    shutil.copy(photos / "000004.jpg", photos / "copy.jpg")
+    intrinsics, image = np.array([[432, 0, 239.5], [0, 432, 179.5], [0, 0, 1]]), cv2.imread(str(photos / "000004.jpg"))
+    for degrees in (6, 12):
+        homography = intrinsics @ exp_rotation(np.radians([0, degrees, 0])) @ np.linalg.inv(intrinsics)
+        cv2.imwrite(str(photos / f"turn{degrees}.jpg"), cv2.warpPerspective(image, homography, (480, 360)))
+    scene = pipelines.run(name, photos)
+    poses, centres = scene.poses.cam_from_world, centres_of(scene.poses.cam_from_world)
+    assert report(photos / "recon")["verdict"] == "sound"
+    assert rotation_angle(poses[10:, :, :3], poses[4, :, :3]) == pytest.approx([0, 6, 12], abs=0.1)
+    assert norm(centres[10:] - centres[4]).max() < 0.02 * norm(centres[5] - centres[4])
