@@ -68,8 +68,8 @@ def test_a_cut_gives_two_models(walk, tmp_path):
 
 def test_unrelated_photos_are_sent_to_another_pipeline(tmp_path):
     for seed in range(5):
-        noise = np.random.default_rng(seed).integers(0, 255, (30, 40), np.uint8)
-        Image.fromarray(noise).resize((320, 240)).save(tmp_path / f"{seed}.png")
+        noise = np.random.default_rng(seed).integers(0, 255, (240, 320), np.uint8)
+        Image.fromarray(noise).save(tmp_path / f"{seed}.png")
     with pytest.raises(NothingReconstructed, match="For photos, use the pipeline gluemap-fast"):
         pipelines.run("grf", tmp_path)
 

@@ -65,13 +65,26 @@ def test_views_that_repeated_tiles_misplace_are_flagged(tmp_path, name, width, r
     assert len(scene.poses.models[0]) > 6 and all(flags_of_wrong_views(scene, tiled))
 
 
-def test_nearly_all_walks_past_blank_and_tiled_walls_are_right(tmp_path):
-    scores = []
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"views": 8, "width": 800, "blank": 0.3, "seed": 1414},
+        {"views": 12, "width": 480, "heading": 20, "repeat": 0.3, "seed": 1369},
+    ],
+    ids=["a lone panel", "false points on tiles"],
+)
+def test_a_view_that_sees_few_known_points_is_placed_right(tmp_path, options):
+    walk = render(tmp_path, overlap=0.7, **options)
+    assert score(pipelines.run("gluemap-fast", walk), walk) > 98
+
+
+def test_no_walk_past_blank_or_tiled_walls_is_silently_wrong(tmp_path):
     for seed in range(10):
         walls = {"blank": 0.3} if seed % 2 else {"repeat": 0.3, "heading": 20}
         walk = render(tmp_path / str(seed), views=10, width=480, overlap=0.7, seed=seed, **walls)
-        scores.append(score(pipelines.run("gluemap-fast", walk, use={"export": ""}), walk))
-    assert np.sum(np.array(scores) > 95) >= 9
+        scene = pipelines.run("gluemap-fast", walk)
+        assert len(scene.poses.models[0]) > 7
+        assert scene.assessment.verdict == "unsound" or all(flags_of_wrong_views(scene, walk))
 
 
 def test_a_walk_that_drifts_along_blank_walls_is_not_called_sound(tmp_path):

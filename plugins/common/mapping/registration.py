@@ -7,9 +7,9 @@ from recon.geometry.adjustment import FOCAL, K1, K2, Adjustment, PosePriors, adj
 from recon.geometry.arrays import norm, spread
 from recon.geometry.bundle import Bundle
 from recon.geometry.estimation import fit_absolute_pose, fit_baseline
-from recon.geometry.poses import compose, invert, transform
+from recon.geometry.poses import compose, invert, rotation_angle, transform
 from recon.geometry.solver import Loss
-from recon.plugins.common.mapping.correspondences import MAX_ERROR_SIGMAS, Correspondences
+from recon.plugins.common.mapping.correspondences import MAX_ERROR_SIGMAS, Correspondences, score_model
 
 MIN_POINTS = 12
 """The fewest points that can pose a view."""
@@ -20,6 +20,9 @@ _MIN_PAIR_AGREEMENT = 0.8
 _GOOD_TRIANGULATION_ANGLE_DEG = 1.0
 _FOCAL_RATIOS = 1, 0.75, 1.33, 0.55, 1.8, 2.5  # tried for a camera of which nothing is known yet
 _MIN_VIEWS_FOR_FOCAL = 5
+_FEW_PAIRS = 2
+_DISTINCT_DEG = 2.0  # between two poses that adjustment would not bring together
+_TIE = 0.85  # of the best pose's score, for a rival to be adjusted too
 _MAX_POINTS = 200  # to estimate a pose from
 _RETRY_GROWTH = 1.2  # of its support, before a view that failed is tried again
 _WINDOW = 32  # views: in a larger model, only those beside the unregistered ones are adjusted
@@ -125,7 +128,8 @@ def _register_view(
         return float(np.nansum(LOSS.slope(np.append(errors(trial) / 2, own.errors(trial)) ** 2)))
 
     trial = max((estimate(start.with_focal(start.focal * r)) for r in (_FOCAL_RATIOS if unknown else [1])), key=score)
-    if len(points) < own.lengths.max() / 2 or own.agreement(trial).min() < _MIN_PAIR_AGREEMENT:
+    weak = len(own.pairs) <= _FEW_PAIRS or len(points) < own.lengths.max() / 2
+    if weak or own.agreement(trial).min() < _MIN_PAIR_AGREEMENT:
         # Few points, or points in a thin strip, fit wrong poses too. Then the best pair may tell all but the scale.
         pair, camera = own.select(np.arange(len(own.pairs)) == own.lengths.argmax()), trial.cameras.select([row])
         first, second = pair.pairs[0]
@@ -133,6 +137,17 @@ def _register_view(
         rays, seen = camera.rays(0, pixels), transform(other, points)
         steps = [invert(step) if first == view else step for step in pair.relative_poses(trial)]
         poses = [compose(fit_baseline(step, rays, seen), other) for step in steps]
-        trial = max([trial, *(place(pose, camera) for pose in poses)], key=score)
+        trials = sorted([trial, *(place(pose, camera) for pose in poses)], key=score, reverse=True)
+        rotations = np.array([each.cam_from_world[view, :, :3] for each in trials])
+        trial, rival = trials[0], trials[np.argmax(rotation_angle(rotations, rotations[0]) > _DISTINCT_DEG)]
+        if rival is not trial and score(rival) > _TIE * score(trial):  # as a plane's two poses do
+            trial = max(trial, rival, key=lambda each: _score_adjusted(correspondences, each, view, own.pairs))
     inliers = len(np.unique(keypoints[errors(trial) < _MAX_POSE_ERROR_SIGMAS]))
     return trial if inliers >= max(MIN_POINTS, _MIN_INLIER_FRACTION * len(np.unique(keypoints))) else None
+
+
+def _score_adjusted(correspondences: Correspondences, model: Bundle, view: int, own_pairs: Array) -> float:
+    """How well a view's pose explains the matches among it and its partners, once it and the points are adjusted."""
+    near = correspondences.select(np.isin(correspondences.pairs, own_pairs).all(1))
+    model = adjust_model(near.triangulate(model, 2 * MAX_ERROR_SIGMAS)[0], 8, np.setdiff1d(own_pairs, view))
+    return score_model(near.triangulate(model)[0])
