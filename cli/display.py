@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from rich.console import Console
 
 from recon.cli.listing import name_broken_plugins
 from recon.core import Scene
+from recon.core.inventory import Inventory
 from recon.pipelines import Progress
 from recon.plugins.common.diagnosis import unregistered_images
 from recon.plugins.common.results import real_bundle
@@ -18,6 +20,8 @@ out, err = (
     Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True) for stderr in (False, True)
 )
 _MOST_LISTED = 8
+_MOST_NAMED = 3  # of the files that are passed over for one reason
+_ROLE_NOUNS = {"depth": "depth file", "model": "model file"}
 
 
 class _Bars(Progress, logging.Handler):
@@ -73,8 +77,12 @@ def print_summary(scene: Scene, folder: Path) -> None:
     error = f", mean reprojection error {bundle.errors.mean():.2f} px" if len(bundle.tracks) else ""
     out.print(f"Registered {sum(sizes)} of {len(scene.views)} views{parts}: {len(bundle.tracks):,} points{error}.")
     exports = [step["name"] for step in steps if step["kind"] == "export"]
-    for name, reason in list(unregistered_images(scene).items())[:_MOST_LISTED]:
+    left_out = unregistered_images(scene)
+    _print_inventory(scene.inputs, said=set(list(left_out.values())[:_MOST_LISTED]))
+    for name, reason in list(left_out.items())[:_MOST_LISTED]:
         out.print(f"Left out {name}: {reason}.")
+    if len(left_out) > _MOST_LISTED:
+        out.print(f"Left out {_count(len(left_out) - _MOST_LISTED, 'more image')}.")
     if found := scene.assessment:
         out.print(found.summary, style={"sound": "green", "partial": "yellow", "unsound": "red"}[found.verdict])
         notes = dict.fromkeys(note.text for note in scene.notes if not note.image)
@@ -83,3 +91,29 @@ def print_summary(scene: Scene, folder: Path) -> None:
     places = {"colmap": f"Model: {folder / 'sparse' / '0'}", "report": f"Report: {folder / 'report.html'}"}
     for name in exports:
         out.print(places.get(name, f"Exported {name} to {folder}"))
+
+
+def _print_inventory(inputs: Inventory, said: set[str]) -> None:
+    """How many files had each role, and which were passed over, but for reasons that are `said` elsewhere."""
+    if not len(inputs):
+        return
+    roles, passed = Counter(inputs.role.tolist()), inputs.select(inputs.role == "")
+    used = [_count(roles[role], _ROLE_NOUNS.get(role, role)) for role in ("image", "video", "mask", "depth", "model")]
+    rest = f", and passed over {_count(len(passed), 'file')}" if len(passed) else ""
+    out.print(f"Read {', '.join(each for each in used if not each.startswith('0'))}{rest}.")
+    by_reason = defaultdict(list)
+    for name, reason in zip(passed.name.tolist(), passed.reason.tolist(), strict=True):
+        if reason not in said:
+            by_reason[reason].append(name)
+    # Masks and depth maps that match no image come first, as they were meant to be used.
+    reasons = sorted(by_reason, key=lambda reason: ("no image" not in reason, -len(by_reason[reason])))
+    for reason in reasons[:_MOST_LISTED]:
+        names = by_reason[reason]
+        more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+        out.print(f"Passed over {', '.join(names[:_MOST_NAMED])}{more}: {reason}.")
+    if len(reasons) > _MOST_LISTED:
+        out.print("report.json lists the others under `files`.")
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"

@@ -13,7 +13,7 @@ class Inventory(Table):
     """One row for each file of the input, or for each folder that was passed over whole."""
 
     name: Array
-    """The path below the input."""
+    """The path below the input. A file from elsewhere is named by its own folder, as in `.../depth/1.png`."""
     role: Array
     """What it was used as: `image`, `video`, `mask`, `depth` or `model`. Empty if it was passed over."""
     reason: Array
@@ -27,3 +27,8 @@ class Inventory(Table):
         names = np.asarray(name, str)
         columns = np.asarray(role, str), np.asarray(reason, str), np.asarray(fraction, float)
         return cls(names, *(np.broadcast_to(column, names.shape).copy() for column in columns))
+
+    def updated(self, rows: Self) -> Self:
+        """With these rows in place of any of the same name, and all in the order of their names."""
+        both = self.concatenate([rows, self])
+        return both.select(np.unique(both.name, return_index=True)[1])

@@ -7,23 +7,19 @@ from recon.core import Context, NothingReconstructed, PairConfiguration, Scene
 ONLY_TURNS = (
     "The camera only turns, or hardly moves, so depth cannot be measured. Walk around the subject as you shoot."
 )
+ADD_A_NETWORK = (
+    "A network may place views that matching cannot. `recon models install da3` adds one, "
+    "but recon has never been run with its trained weights."
+)
 
 
 def require_model(scene: Scene, context: Context) -> None:
     """Raise, with the cause, if no view has a pose."""
     if scene.poses.posed.any():
         return
-    advice = "" if context.tool("backbone").uses_network(context) else ", or `recon models install da3` adds a network"
-    if not len(scene.candidates):  # nothing was to be matched, as in a video's chunks
-        raise NothingReconstructed(
-            f"The {len(scene.views)} images could not be followed as a video: that takes texture, small steps, and a "
-            f"camera that travels{advice}. For photos, use the pipeline gluemap-fast."
-        )
     configurations = scene.candidates.configuration[scene.candidates.inliers > 0]
     if not len(configurations):
-        raise NothingReconstructed(
-            f"No two of the {len(scene.views)} images share enough detail: they must overlap and have texture{advice}."
-        )
+        raise NothingReconstructed(_explain_no_matches(scene, context))
     if np.mean(configurations == PairConfiguration.ROTATION) > 0.5:
         raise NothingReconstructed(ONLY_TURNS)
     raise NothingReconstructed(
@@ -45,3 +41,19 @@ def unregistered_images(scene: Scene) -> dict[str, str]:
         )
         reasons[names[row]] = noted.get(names[row], seen)
     return reasons
+
+
+def _explain_no_matches(scene: Scene, context: Context) -> str:
+    count, names = len(scene.views), set(scene.views.name.tolist())
+    noted = {note.image: note.text for note in scene.notes if note.image in names}
+    if len(noted) >= count / 2:
+        name, reason = next(iter(noted.items()))
+        return f"{len(noted)} of the {count} images cannot be matched, such as {name}: {reason}."
+    texture = "texture outside their masks" if any(scene.views.mask) else "texture"
+    advice = "" if context.tool("backbone").uses_network(context) else f" {ADD_A_NETWORK}"
+    if not len(scene.candidates):  # nothing was to be matched, as in a video's chunks
+        return (
+            f"The {count} images could not be followed as a video: that takes {texture}, small steps, and a "
+            f"camera that travels. For photos, use the pipeline gluemap-fast.{advice}"
+        )
+    return f"No two of the {count} images share enough detail: they must overlap and have {texture}.{advice}"

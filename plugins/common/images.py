@@ -1,30 +1,56 @@
 """Reading a view's pixels and mask, at the size that is wanted."""
 
 import math
+import os
+import struct
+import threading
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import ExifTags, Image, UnidentifiedImageError
 
 from recon.core import Array, InputError, View
 from recon.geometry.orientation import turn_image, turn_size, undo
 
+MAX_PIXELS = 250_000_000
+READ_ERRORS = (OSError, SyntaxError, ValueError, EOFError, Image.DecompressionBombError)
+"""What Pillow raises for a file that it cannot decode."""
+_FORMATS = ("JPEG", "PNG", "TIFF", "WEBP", "AVIF", "HEIF", "JPEG2000", "BMP", "PPM", "GIF")
+_RAISING_LIMIT = threading.Lock()
+
 
 @cache
-def _prepare_pillow() -> None:
+def _openers() -> list[Any]:
+    """Pillow's opener and signature test for each format."""
     import pillow_heif
 
     pillow_heif.register_heif_opener()
-    Image.MAX_IMAGE_PIXELS = None  # sources apply recon's own limit before anything is decoded
+    Image.init()
+    return [Image.OPEN[name] for name in _FORMATS if name in Image.OPEN]
 
 
 def open_image(path: str | Path) -> Image.Image:
-    """An image file of any supported format, not yet decoded."""
-    _prepare_pillow()
-    return Image.open(path)
+    """An image file of any supported format, not yet decoded. The caller holds its size against `MAX_PIXELS`.
+
+    `Image.open` has a lower limit, which belongs to the whole process. So its openers are called here.
+    """
+    with Path(path).open("rb") as file:
+        signature = file.read(16)
+    try:
+        opener = next(opener for opener, accepts in _openers() if accepts(signature) is True)
+        return opener(os.fspath(path))
+    except (StopIteration, SyntaxError, IndexError, TypeError, struct.error):
+        raise UnidentifiedImageError("it is not an image") from None
+    except Image.DecompressionBombError:  # the openers of TIFF and WebP apply that limit themselves
+        with _RAISING_LIMIT:
+            limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS
+            try:
+                return opener(os.fspath(path))
+            finally:
+                Image.MAX_IMAGE_PIXELS = limit
 
 
 def orientation_of(image: Image.Image) -> int:
@@ -95,16 +121,19 @@ def _read(path: str, turn: int, size: tuple[int, int], mode: str) -> Array:
         with open_image(path) as image:
             code, full = turn_on_decoding(image), image.size
             drafted = image.draft(mode, stored_size)  # a JPEG decodes straight to a half, a quarter or an eighth
-            pixels = _eight_bits(image, mode)
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error.strerror or error}.") from error
+            pixels = eight_bits(image, mode)
+    except READ_ERRORS as error:
+        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from error
     if drafted and drafted[1][2:] != pixels.shape[1::-1] and pixels.shape[1::-1] != full:
         # The last row and column stand for part of a block only, and must not stretch the image.
         return turn_image(np.asarray(Image.fromarray(pixels).resize(stored_size, box=drafted[1])), turn)
     return turn_image(resize(turn_image(pixels, undo(code)), stored_size), turn)
 
 
-def _eight_bits(image: Image.Image, mode: str) -> Array:
+def eight_bits(image: Image.Image, mode: str) -> Array:
+    """The pixels of an image of any depth and colour space, in Pillow's mode `L` or `RGB`."""
+    if image.mode == "LAB":  # Pillow converts it to RGB only
+        image = image.convert("RGB")
     if image.mode.startswith(("I", "F")):  # Pillow would clip these
         deep = np.nan_to_num(np.asarray(image, np.float32))
         white = next((limit for limit in (1, 255, 4095, 65535) if deep.max() <= limit), deep.max())

@@ -1,8 +1,10 @@
 """Depth maps that the user brings."""
 
+import math
+import os
 import pickle
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,11 +13,12 @@ from annotated_types import Gt
 
 from recon.core import Array, Context, DepthEstimator, DepthMap, InputError, LocalModel, View
 from recon.geometry.orientation import turn_image
+from recon.plugins.common.companions import Companions
 from recon.plugins.common.covisibility import scaled_to
-from recon.plugins.common.images import open_image
+from recon.plugins.common.images import MAX_PIXELS, READ_ERRORS, open_image
 from recon.plugins.common.installed import needs_learned
 
-_SUFFIXES = (".png", ".npy", ".PNG", ".tif", ".tiff")
+_SUFFIXES = (".png", ".npy", ".tif", ".tiff")
 _ARCHIVE = "depths.pth"
 
 
@@ -31,7 +34,7 @@ class Files(DepthEstimator):
 
     def __post_init__(self) -> None:
         files = [self.folder, *self.folder.rglob("*")] if self.folder else []
-        if files and not any(file.suffix in (*_SUFFIXES, ".pth") and file.is_file() for file in files):
+        if files and not any(file.suffix.lower() in (*_SUFFIXES, ".pth") and file.is_file() for file in files):
             raise InputError(f"There are no depth maps in {self.folder}: recon reads PNG, TIFF, .npy and {_ARCHIVE}.")
 
     def estimate(self, views: tuple[View, ...], model: LocalModel, context: Context) -> DepthMap:
@@ -41,46 +44,79 @@ class Files(DepthEstimator):
             )
         return scaled_to(model, found)
 
-    def measured(self, view: View) -> DepthMap | None:
+    def find_file(self, view: View) -> Path | None:
+        """The file that holds a view's map, if any does."""
         if self.folder is None:
             raise InputError("depth.files needs a folder: give one with --depth.")
-        try:
-            values, confidence = _read(self.folder, view.name)
-        except (OSError, ValueError, EOFError, RuntimeError, pickle.UnpicklingError) as error:
-            cause = "it holds more than arrays, or is damaged" if "pickle" in repr(error).lower() else error
-            raise InputError(f"Cannot read the depth of {view.name} in {self.folder}: {cause}.") from None
-        if values is None:
+        if found := self._maps.find(view.name, Path(view.path)):
+            return found
+        archive = self.folder if self.folder.is_file() else self.folder / _ARCHIVE
+        return archive if archive.is_file() and "depth" in _archive_entry(archive, view.name) else None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Without the index of the folder, which would travel with every task."""
+        return {name: value for name, value in vars(self).items() if name != "_maps"}
+
+    @cached_property
+    def _maps(self) -> Companions:
+        assert self.folder is not None
+        files = [
+            Path(folder, name)
+            for folder, _, names in os.walk(self.folder, followlinks=True)
+            for name in names
+            if Path(name).suffix.lower() in _SUFFIXES
+        ]
+        files.sort(key=lambda path: (_SUFFIXES.index(path.suffix.lower()), path))
+        return Companions("depth", ((path.relative_to(self.folder).as_posix(), path) for path in files))
+
+    def measured(self, view: View) -> DepthMap | None:
+        if (path := self.find_file(view)) is None:
             return None
+        try:
+            values, confidence = _read(path, view.name)
+        except READ_ERRORS as error:
+            raise InputError(f"Cannot read the depth of {view.name} in {path}: {error}.") from None
+        if not values.size:
+            raise InputError(f"The depth map of {view.name} in {path} is an empty array.")
         if values.ndim != 2 or values.dtype.kind not in "fiu" or values.itemsize < 2:
-            raise InputError(f"The depth map of {view.name} must have one channel of 16 bits or more.")
+            raise InputError(f"The depth map of {view.name} in {path} must have one channel of 16 bits or more.")
         depth = turn_image(
             values.astype(np.float32) * np.float32(1 if values.dtype.kind == "f" else self.unit), view.turn
         )
         if abs(depth.shape[1] * view.size[1] / (depth.shape[0] * view.size[0]) - 1) > 0.05:
-            raise InputError(f"The depth map of {view.name} does not have its image's stored shape.")
+            raise InputError(f"The depth map of {view.name} in {path} does not have its image's stored shape.")
         known = np.isfinite(depth) & (depth > 0)
         sure = known * (1 if confidence is None else turn_image(confidence / (confidence.max() + 1e-30), view.turn))
         return DepthMap(np.where(known, depth, 0), sure.astype(np.float16))
 
 
-def _read(place: Path, name: str) -> tuple[Array | None, Array | None]:
-    stems = (name, str(Path(name).with_suffix("")))
-    for path in (place / f"{stem}{suffix}" for stem in stems for suffix in _SUFFIXES):
-        if path.is_file() and path.suffix == ".npy":
-            return np.load(path, allow_pickle=False).squeeze(), None
-        if path.is_file():
-            with open_image(path) as image:
-                return np.asarray(image), None
-    archive = place if place.is_file() else place / _ARCHIVE
-    entry = _archive(archive, archive.stat().st_mtime_ns).get(name.split(".")[0], {}) if archive.is_file() else {}
-    depth, confidence = (
-        entry[key].float().numpy().squeeze() if key in entry else None for key in ("depth", "confidence")
-    )
-    return depth, confidence
+def _read(path: Path, name: str) -> tuple[Array, Array | None]:
+    """The values that a file holds for an image, and their confidence if it has any."""
+    if not path.is_file():
+        raise ValueError("it is not a regular file")
+    if path.suffix.lower() == ".npy":  # mapped, so that a wrong shape in its header allocates nothing
+        return np.array(np.lib.format.open_memmap(path, "r")).squeeze(), None
+    if path.suffix.lower() in _SUFFIXES:
+        with open_image(path) as image:
+            if math.prod(image.size) > MAX_PIXELS:
+                raise ValueError(f"it has more than {MAX_PIXELS // 10**6} million pixels")
+            return np.asarray(image), None
+    entry = _archive_entry(path, name)
+    confidence = entry["confidence"].float().numpy().squeeze() if "confidence" in entry else None
+    return entry["depth"].float().numpy().squeeze(), confidence
+
+
+def _archive_entry(path: Path, name: str) -> dict[str, Any]:
+    status = path.stat()  # a program can set the time of modification back, but not that of the last change
+    try:
+        return _archive(path, (status.st_mtime_ns, status.st_ctime_ns)).get(name.split(".")[0], {})
+    except (OSError, ValueError, EOFError, RuntimeError, pickle.UnpicklingError) as error:
+        cause = "it holds more than arrays, or is damaged" if "pickle" in repr(error).lower() else error
+        raise InputError(f"Cannot read the depth of {name} in {path}: {cause}.") from None
 
 
 @lru_cache(1)
-def _archive(path: Path, stamp: int) -> dict[str, Any]:
+def _archive(path: Path, stamp: tuple[int, int]) -> dict[str, Any]:
     if advice := needs_learned():
         raise InputError(f"Reading {path} needs torch. {advice}")
     import torch

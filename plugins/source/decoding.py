@@ -1,21 +1,19 @@
-"""A video's frames, upright, and choosing among them."""
+"""A video's frames, upright, and how much of it could be read."""
 
-import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import cv2
 import numpy as np
 
 from recon.core import Array, InputError
-from recon.plugins.common.images import pixel_grid, size_with_area
-from recon.plugins.source.listing import refuse_too_large
+from recon.plugins.source.listing import explain_unusable_size, refuse_too_large
 
-_AREAS = 130_000, 20_000  # pixels, for measuring sharpness and flow
-_PARALLAX_GAIN = 3.0
-_WINDOW = 0.6, 1.3  # times the spacing: the sharpest frame between these is taken
+_MAX_STEP_FRAMES = 1.5  # from one frame to the next: in a damaged file, a longer step is a loss
+_MAX_SHORTFALL_S = 0.1  # by which, with two frames more, a sound file may end before the duration in its header
+_MAX_FRAMING_BYTES = 128  # between two blocks of a Matroska file
+_TRANSPORT_PACKET_BYTES = 188, 192, 204
 
 
 @dataclass(frozen=True)
@@ -34,61 +32,115 @@ class Frame:
         return np.ascontiguousarray(np.rot90(pixels, round(self.picture.rotation / 90)))
 
 
-def frames_of(path: Path, problems: list[str]) -> Iterator[Frame]:
-    """Every frame that is really in the stream. Damage ends it, with a line added to `problems`."""
-    import av
+class VideoReader:
+    """Decodes a video once. After damage it goes on from the next keyframe, as the frames up to that are smeared."""
 
-    index = 0
-    try:
-        # Given as a file, and with no protocol allowed, a playlist in disguise cannot make FFmpeg open anything else.
-        with path.open("rb") as file, av.open(file, "r", options={"protocol_whitelist": "none"}) as container:
-            if not container.streams.video:
-                raise InputError(f"{path} has no video in it.")
-            stream = container.streams.video[0]
-            refuse_too_large((stream.width, stream.height), path)
-            stream.thread_type = "AUTO"
-            for picture in container.decode(stream):
-                time = picture.time if picture.time is not None else index / float(stream.guessed_rate or 30)
-                yield Frame(index, time, picture, float(stream.sample_aspect_ratio or 1))
-                index += 1
-    except av.FFmpegError as error:
-        if not index:
-            raise InputError(f"Cannot read {path} as a video: {error.strerror}.") from None
-        problems.append(f"The video is damaged after frame {index - 1}, and the rest was not read: {error.strerror}.")
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._count = 0  # of the frames so far, lost ones included
+        self._interval = 1 / 30  # seconds from one frame to the next
+        self._start = self._end = 0.0  # the times that the frames so far span
+        self._announced_end: float | None = None  # None if the format has no header
+        self._gaps: list[tuple[float, float]] = []  # the start and length of each lost stretch
+        self._damaged = False
+        self._cut_off = False  # whether the damage lasts to the end of the file
 
+    def frames(self) -> Iterator[Frame]:
+        """Every sound frame. Its index counts those that were lost before it."""
+        import av
 
-def sharp_and_spaced(frames: Iterable[Frame], spacing: float) -> Iterator[Frame]:
-    """The sharpest frame of each stretch in which the image changes by about `spacing` of its diagonal."""
-    flow = cv2.DISOpticalFlow.create(cv2.DISOPTICAL_FLOW_PRESET_ULTRAFAST)
-    best: tuple[float, Frame, Array] | None = None
-    previous, moved, start = None, np.zeros(1), None
-    for frame in frames:
-        if previous is None:
-            sizes = [size_with_area((frame.picture.width, frame.picture.height), area, 99) for area in _AREAS]
-        grey = frame.picture.to_ndarray(format="gray", width=sizes[0][0], height=sizes[0][1], interpolation="AREA")
-        small = cv2.resize(grey, sizes[1], interpolation=cv2.INTER_AREA)
-        step, previous = flow.calc(small if previous is None else previous, small, None), small
-        moved = moved + step[::8, ::8] / math.hypot(*sizes[1])  # as vectors, so that a shaking hand adds up to nothing
-        change = _change(moved) / spacing + 1 if start is None else _change(moved - start) / spacing
-        if best and change > _WINDOW[1]:
-            yield best[1]
-            start, best = best[2], None
-            change = _change(moved - start) / spacing
-        sharpness = _sharpness(grey) if change >= _WINDOW[0] else -1
-        if sharpness > (best[0] if best else -1):
-            best = sharpness, frame, moved
-    if best:
-        yield best[1]
+        try:
+            # As a file, and with no protocol allowed, a playlist in disguise cannot make FFmpeg open anything else.
+            with self.path.open("rb") as file, av.open(file, "r", options={"protocol_whitelist": "none"}) as container:
+                yield from self._decode(container)
+        except (av.FFmpegError, OSError) as error:
+            if not self._count:
+                cause = error.strerror if self.path.stat().st_size else "it is empty"
+                raise InputError(f"Cannot read {self.path} as a video: {cause}.") from None
+            self._damaged = self._cut_off = True
+        if not self._count:
+            raise InputError(f"Cannot read {self.path} as a video: it has no frame that can be decoded.")
 
+    def describe_damage(self) -> tuple[float, str]:
+        """Once the frames are read: the fraction of the duration that they cover, and a clause on the rest, if any."""
+        if not self._damaged:
+            return 1.0, ""
+        gaps, read = list(self._gaps), self._end - self._start - sum(length for _, length in self._gaps)
+        if self._cut_off and self._announced_end:
+            gaps.append((self._end, max(self._announced_end - self._end, 0)))
+        total = read + max(sum(length for _, length in gaps), self._interval)
+        if self._cut_off and not self._announced_end and not gaps:
+            return read / total, f"it breaks off after {read:.1f} s, and its format does not say how long it was"
+        where = f", with the first loss at {gaps[0][0] - self._start:.1f} s" if gaps else ""
+        return read / total, f"{read:.1f} s of its {total:.1f} s could be read{where}"
 
-def _sharpness(grey: Array) -> float:
-    """The detail along the axis that has least, as motion blur spares the other."""
-    return min(cv2.norm(cv2.Sobel(grey, cv2.CV_16S, dx, 2 - dx, ksize=1)) for dx in (0, 2))
+    def _decode(self, container: Any) -> Iterator[Frame]:
+        stream = self._open_stream(container)
+        for picture in self._sound_pictures(container, stream):
+            time = self._end if picture.time is None else picture.time
+            if self._damaged and time - self._end > (_MAX_STEP_FRAMES - 1) * self._interval:
+                self._gaps.append((self._end, time - self._end))
+                self._count += round((time - self._end) / self._interval)
+            yield Frame(self._count, time, picture, float(stream.sample_aspect_ratio or 1))
+            self._count, self._end = self._count + 1, time + self._interval
 
+    def _open_stream(self, container: Any) -> Any:
+        """The video stream, checked, with what the header says of its timing."""
+        if not container.streams.video or container.streams.video[0].codec_context is None:
+            raise InputError(f"{self.path} has no video in it that can be decoded.")
+        stream = container.streams.video[0]
+        size = stream.codec_context.width, stream.codec_context.height
+        refuse_too_large(size, self.path)
+        if any(size) and (reason := explain_unusable_size(size)):
+            raise InputError(f"Cannot use the video {self.path}: {reason}.")
+        stream.codec_context.thread_type = "AUTO"
+        self._interval = 1 / float(stream.guessed_rate or 30)
+        self._start = self._end = float((stream.start_time or 0) * stream.time_base)
+        if container.format.name == "avi":  # FFmpeg scales an AVI's duration down to the bytes that are there
+            self._announced_end = float(stream.frames * stream.time_base)
+        elif container.format.name not in ("mpegts", "mpeg"):
+            duration = float(stream.duration * stream.time_base) if stream.duration else (container.duration or 0) / 1e6
+            self._announced_end = min(self._start, 0) + duration
+        return stream
 
-def _change(flow: Array) -> float:
-    """How far the image has moved, with parallax, the part that no affine map explains, counted more."""
-    vectors = flow.reshape(-1, 2)
-    basis = np.column_stack([pixel_grid(flow.shape[1::-1]).reshape(-1, 2), np.ones(len(vectors))])
-    parallax = vectors - basis @ np.linalg.lstsq(basis, vectors)[0]
-    return float(np.median(np.hypot(*vectors.T)) + _PARALLAX_GAIN * np.median(np.hypot(*parallax.T)))
+    def _sound_pictures(self, container: Any, stream: Any) -> Iterator[Any]:
+        """The decoded frames, less those from any that the decoder finds damaged up to the next keyframe."""
+        import av
+
+        smeared = False
+        for packet in self._sound_packets(container, stream):
+            try:
+                pictures = packet.decode()
+            except av.FFmpegError:
+                smeared = self._damaged = True
+                continue
+            for picture in pictures:
+                smeared = picture.is_corrupt or (smeared and not picture.key_frame)
+                self._damaged |= smeared
+                if not smeared:
+                    yield picture
+        self._cut_off |= smeared
+
+    def _sound_packets(self, container: Any, stream: Any) -> Iterator[Any]:
+        """The stream's packets, less those from any that the demuxer finds damaged up to the next keyframe."""
+        matroska = "matroska" in container.format.name and "alpha_mode" not in stream.metadata
+        skipping, jumped, read_to, end = False, False, 0, self._start
+        for packet in container.demux():
+            if matroska and packet.pos is not None:  # its demuxer steps over damage without a sign
+                jumped |= bool(read_to) and packet.pos - read_to > _MAX_FRAMING_BYTES
+                read_to = max(read_to, packet.pos) + packet.size
+            stamp = packet.dts if packet.pts is None else packet.pts
+            time = end if stamp is None else float(stamp * packet.time_base)
+            if packet.stream is stream and not packet.size:  # this drains the decoder
+                yield packet
+            elif packet.stream is stream:
+                hole, jumped = jumped and time - end > self._interval / 2, False
+                skipping = packet.is_corrupt or ((skipping or hole) and not packet.is_keyframe)
+                self._damaged |= skipping or hole
+                if not skipping:
+                    yield packet
+            end = max(end, time + float((packet.duration or 0) * (packet.time_base or 0)))
+        short = (self._announced_end or end) - end > _MAX_SHORTFALL_S + 2 * self._interval
+        torn = container.format.name == "mpegts" and all(container.size % size for size in _TRANSPORT_PACKET_BYTES)
+        self._cut_off = skipping or short or torn
+        self._damaged |= self._cut_off

@@ -1,49 +1,43 @@
 """A folder of photos."""
 
-import hashlib
+import re
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from recon.core import Context, InputError, Note, Scene, Source
-from recon.geometry.orientation import turn_size
-from recon.plugins.source.listing import IMAGE_SUFFIXES, find_images, find_mask, image_root
+from recon.core.inventory import Inventory
+from recon.plugins.common.colmap_reading import model_files, model_folder
+from recon.plugins.source.depth_check import check_against_matches
+from recon.plugins.source.depth_maps import account_for_depth, depth_folder
+from recon.plugins.source.listing import IMAGE_SUFFIXES, Listing, input_names, list_input
+from recon.plugins.source.masks import attach_masks
 from recon.plugins.source.photos import Photo, inspect_photo
 from recon.plugins.source.sensors import Calibration
+from recon.plugins.source.timestamps import order_by_time
+
+_PANORAMA = "it is an equirectangular panorama, which recon has no camera model for: cut it into perspective views"
 
 
 @dataclass(frozen=True)
 class Masked(Calibration, Source):
-    """The options of sources that take masks."""
+    """A source of the user's files, which may come with masks and depth maps."""
 
     masks: Path | None = None
     """A folder with a mask for each image, or one mask for all. Zeros are ignored. By default, `masks/` if any."""
 
-    def with_masks(self, scene: Scene, context: Context, folders: list[Path], transparent: list[bool]) -> Scene:
-        """The scene with its masks found and checked."""
-        if self.masks and not self.masks.exists():
-            raise InputError(f"The masks {self.masks} do not exist.")
-        views, given = scene.views, self.masks and self.masks.absolute()
-        folders = [given] if given else [folder / "masks" for folder in folders if (folder / "masks").is_dir()]
-        files = [str(given) if given and given.is_file() else find_mask(name, folders) for name in views.name.tolist()]
-        if given and not any(files):
-            raise InputError(f"{given} has no mask for any image. That of {views.name[0]} is {views.name[0]}.png.")
-        distinct = sorted(set(filter(None, files)))
-        masks = dict(zip(distinct, context.map("masks", inspect_photo, ((Path(f),) for f in distinct)), strict=True))
-        keys = views.key.tolist()
-        for row in np.flatnonzero([bool(file) for file in files]):
-            view, mask = views[row], masks[files[row]]
-            if isinstance(mask, str):
-                raise InputError(f"The mask {files[row]} cannot be used: {mask}.")
-            width, height = turn_size(view.size, view.turn)
-            if abs(mask.size[0] * height / (mask.size[1] * width) - 1) > 0.03:
-                raise InputError(f"The mask {files[row]} does not have its image's stored shape, {width} x {height}.")
-            keys[row] = hashlib.sha256((view.key + mask.key).encode()).hexdigest()[:32]
-        files = [
-            file or path * clear for file, path, clear in zip(files, views.path.tolist(), transparent, strict=True)
-        ]
-        return scene.replace(views=views.replace(mask=np.array(files), key=np.array(keys)))
+    def list_files(self, context: Context) -> Listing:
+        """The files of the input."""
+        return list_input(context, {"mask": self.masks, "depth": depth_folder(context)})
+
+    def with_companions(self, scene: Scene, context: Context, listing: Listing) -> Scene:
+        """Give views their masks, and complete the inventory around the rows that the scene has for their files."""
+        inputs = listing.passed_over().updated(scene.inputs)
+        if self.known:
+            inputs = inputs.updated(model_inventory(context, self.known, model_files(self.known)[:2]))
+        return account_for_depth(attach_masks(scene.replace(inputs=inputs), context, listing, self.masks), context)
 
 
 @dataclass(frozen=True)
@@ -51,20 +45,67 @@ class Folder(Masked):
     """The images in and below a folder, or below its `images/`."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
+        return check_against_matches(self.read_photos(context, self.list_files(context)), context)
+
+    def read_photos(self, context: Context, listing: Listing) -> Scene:
+        """The views of a listing's images."""
         if not context.input.is_dir():
             raise InputError(f"{context.input} is one file, but a reconstruction needs a folder of images or a video.")
-        root = image_root(context.input)
-        paths = find_images(root, context.out)
-        if not paths:
-            raise InputError(f"There are no images in {root}: recon reads {', '.join(IMAGE_SUFFIXES)} and videos.")
-        results = context.map("reading", inspect_photo, ((path,) for path in paths))
-        names = [path.relative_to(root).as_posix() for path in paths]
-        notes = tuple(Note(why, name) for name, why in zip(names, results, strict=True) if isinstance(why, str))
-        rows = [row for row, result in enumerate(results) if isinstance(result, Photo)]
-        if len(rows) < 2:
+        if not listing.images:
+            found = "".join(f" {path.name} was passed over: {why}." for path, why in list(listing.reasons.items())[:1])
+            raise InputError(
+                f"There are no images in {listing.root}: recon reads {', '.join(IMAGE_SUFFIXES)} and videos.{found}"
+            )
+        photos, unusable = {}, {}
+        results = context.map("reading", inspect_photo, ((path,) for path in listing.images))
+        for path, result in zip(listing.images, results, strict=True):
+            if isinstance(result, Photo) and not result.equirectangular:
+                photos[path] = result
+            else:
+                unusable[path] = result if isinstance(result, str) else _PANORAMA
+        copies = _find_reduced_copies(listing, photos)
+        paths = [path for path in photos if path not in copies]
+        notes = [Note(why, listing.image_name(path)) for path, why in unusable.items()]
+        if len(paths) < 2:
+            count = "only one" if paths else "no"
             broken = f"; {notes[0].image} was skipped because {notes[0].text}" if notes else ""
-            raise InputError(f"{root} has {'only one' if rows else 'no'} usable image, and it takes two{broken}.")
-        photos = [result for result in results if isinstance(result, Photo)]
-        scene = self.scene_of([names[row] for row in rows], [paths[row] for row in rows], photos)
-        beside = [root, root.parent] if root.name.lower() == "images" else [root]
-        return self.with_masks(scene, context, beside, [photo.transparent for photo in photos]).replace(notes=notes)
+            raise InputError(f"{listing.root} has {count} usable image, and it takes two{broken}.")
+
+        paths, times = order_by_time(paths)
+        names = [listing.image_name(path) for path in paths]
+        scene = self.scene_of(names, paths, [photos[path] for path in paths])
+        alpha = [str(path) if photos[path].transparent else "" for path in paths]
+        views = scene.views.replace(time=times, mask=np.array(alpha))
+        notes += [Note(photos[path].blank, name) for path, name in zip(paths, names, strict=True) if photos[path].blank]
+        listing.reasons |= unusable | dict.fromkeys(copies, "it is a copy of another image, in a folder of such copies")
+        inputs = Inventory.of(input_names(context, listing.base, paths), "image")
+        return self.with_companions(scene.replace(views=views, notes=tuple(notes), inputs=inputs), context, listing)
+
+
+def model_inventory(context: Context, model: Path, files: list[Path]) -> Inventory:
+    """The rows for those files of a COLMAP model that exist."""
+    return Inventory.of(input_names(context, model_folder(model), [file for file in files if file.is_file()]), "model")
+
+
+def _find_reduced_copies(listing: Listing, photos: dict[Path, Photo]) -> set[Path]:
+    """The images in folders such as `images_4/` that repeat others, as trainers keep them beside the originals.
+
+    Such a folder may as well hold a fourth batch of photos, so a copy must have an original's content, or its name
+    and a smaller size, or a quarter of its size.
+    """
+    factors = {}
+    for path in photos:
+        if found := re.search(r"(?:^|/)images_(\d+)/", listing.image_name(path), re.IGNORECASE):
+            factors[path] = int(found[1])
+    originals = [photo for path, photo in photos.items() if path not in factors]
+    keys, sides = {photo.key for photo in originals}, {max(photo.size) for photo in originals}
+    longest: dict[str, int] = defaultdict(int)
+    for path, photo in photos.items():
+        longest[path.stem] = max(longest[path.stem], *photo.size)
+    copies = set()
+    for path, factor in factors.items():
+        side = max(photos[path].size)
+        reduced = factor > 1 and any(abs(original / factor - side) <= 1 for original in sides)
+        if reduced or photos[path].key in keys or (factor > 1 and longest[path.stem] >= 2 * side - 2):
+            copies.add(path)
+    return copies

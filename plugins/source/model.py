@@ -11,11 +11,13 @@ from recon.geometry.arrays import indices_by, norm, spread
 from recon.geometry.graphs import best_of_each_pair
 from recon.geometry.orientation import turn_pixels, turn_size
 from recon.geometry.poses import centres_of, transform
-from recon.plugins.common.colmap_reading import model_folder, read_model
+from recon.plugins.common.colmap_reading import model_files, model_folder, read_model
 from recon.plugins.common.covisibility import covisible
 from recon.plugins.common.local_models import GRID, filled, resampled, sparse_depth
 from recon.plugins.common.ply import read_points
 from recon.plugins.source.auto import Auto
+from recon.plugins.source.depth_check import check_against_model
+from recon.plugins.source.folder import model_inventory
 from recon.plugins.source.sensors import matched_by_name, model_rows, with_cameras
 
 _DOUBT = 0.05
@@ -36,7 +38,7 @@ class Model(Auto):
     def run(self, scene: Scene, context: Context) -> Scene:
         if self.path is None:
             raise InputError("source.model needs a model: give one with --from.")
-        given, scene = read_model(self.path), super().run(scene, context)
+        given, scene = read_model(self.path), self.read_views(context)
         rows, cameras, known = matched_by_name(scene.views, given, self.path)
         if len(rows) < 2:
             raise InputError(f"Only one image of the scene is in {self.path}, and it takes two.")
@@ -52,6 +54,8 @@ class Model(Auto):
         files = [file for name in _CLOUDS if (file := model_folder(self.path) / name).is_file()]
         cloud = read_points(files[0]) if files and not len(scene.tracks) else np.empty((0, 3))
         cloud = cloud[spread(len(cloud), _MOST_POINTS)]
+        used = model_files(self.path) + (files[:1] if len(cloud) else [])
+        scene = scene.replace(inputs=scene.inputs.updated(model_inventory(context, self.path, used)))
         seeds = context.map(
             "seeding depth", _seed, ((scene.views[v], local.select([i]), cloud) for i, v in enumerate(rows))
         )
@@ -61,6 +65,7 @@ class Model(Auto):
         local = local.replace(depth=depth, confidence=confidence.astype(np.float16))
         near = covisible(local, [np.arange(len(rows))])
         near = near.select(best_of_each_pair(near.pairs, near.share))
+        check_against_model(scene, context, local, near, has_points=bool(len(cloud) or len(scene.tracks)))
         return scene.replace(locals=(local,), edges=Edges.of(np.sort(rows[near.pairs], axis=1), near.share, 0))
 
 
@@ -80,7 +85,7 @@ def _calibrated(scene: Scene, rows: Array, cameras: Cameras) -> Scene:
                 params[members, :2] = params[members[0], :2].mean()
     model, free = np.where(cameras.fisheye, cameras.model, own.model), own.doubt > 0
     cameras = Cameras(own.size, params, model, params, np.full(len(rows), _DOUBT), assumed)
-    return with_cameras(scene, rows[free], cameras.select(free))
+    return with_cameras(scene, rows[free], cameras.select(free), ~scene.cameras.assumed[scene.views.camera])
 
 
 def _tracks(scene: Scene, given: Scene) -> Tracks:

@@ -1,5 +1,6 @@
 """Which views share a camera, and what is known of cameras and poses beforehand."""
 
+import unicodedata
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -59,7 +60,10 @@ class Calibration:
         if self.intrinsics and len({tuple(size) for size in table.size.tolist()}) > 1:
             raise InputError("The option `intrinsics` needs images of one size. For several cameras, use `known`.")
         scene = Scene(views, table)
-        return self._with_known(scene, read_model(self.known, tracks=False)) if self.known else scene
+        if not self.known:
+            return scene
+        identified = np.array([bool(photo.device) or self.cameras != "auto" for photo in photos])
+        return self._with_known(scene, read_model(self.known, tracks=False), identified)
 
     def _camera(self, photo: Photo, turn: int) -> Cameras:
         size = turn_size(photo.size, turn)
@@ -94,10 +98,10 @@ class Calibration:
             f"pixels, not {self.intrinsics!r}."
         )
 
-    def _with_known(self, scene: Scene, known: Scene) -> Scene:
+    def _with_known(self, scene: Scene, known: Scene, identified: Array) -> Scene:
         views, (rows, cameras, poses) = scene.views, matched_by_name(scene.views, known, self.known)
         if self.trust_intrinsics != "ignore":
-            scene = with_cameras(scene, rows, cameras.replace(doubt=np.full(len(cameras), self._doubt)))
+            scene = with_cameras(scene, rows, cameras.replace(doubt=np.full(len(cameras), self._doubt)), identified)
         if self.trust_poses != "ignore":
             given, doubt = views.known_pose.copy(), views.pose_doubt.copy()
             given[rows] = poses
@@ -110,11 +114,13 @@ class Calibration:
 
 def model_rows(views: Views, model: Scene) -> Array:
     """The row of each view in a model, or -1: by whole name, or else by a unique name without folder and suffix."""
-    row = {name: index for index, name in enumerate(model.views.name.tolist())}
-    stems = [[PurePosixPath(name).stem for name in each.name.tolist()] for each in (views, model.views)]
+    # macOS spells an accented letter as two characters, and most other systems as one.
+    names = [[unicodedata.normalize("NFC", name) for name in each.name.tolist()] for each in (views, model.views)]
+    row = {name: index for index, name in enumerate(names[1])}
+    stems = [[PurePosixPath(name).stem for name in each] for each in names]
     counts = Counter(stems[0] + stems[1])
     by_stem = {stem: index for index, stem in enumerate(stems[1]) if counts[stem] == 2}
-    return np.array([row.get(n, by_stem.get(s, -1)) for n, s in zip(views.name.tolist(), stems[0], strict=True)])
+    return np.array([row.get(n, by_stem.get(s, -1)) for n, s in zip(names[0], stems[0], strict=True)])
 
 
 def matched_by_name(views: Views, model: Scene, path: Path | None) -> tuple[Array, Cameras, Array]:
@@ -137,8 +143,13 @@ def matched_by_name(views: Views, model: Scene, path: Path | None) -> tuple[Arra
     return rows, Cameras.concatenate(cameras), np.array(poses)
 
 
-def with_cameras(scene: Scene, rows: Array, cameras: Cameras) -> Scene:
-    """With a camera given for each of some views. Those given equal cameras share one."""
+def with_cameras(scene: Scene, rows: Array, cameras: Cameras, identified: Array) -> Scene:
+    """With a camera given for each of some views, and for the others that share one with them.
+
+    Views that are given equal cameras share one. `identified` tells for each view whether EXIF data or the user
+    grouped it: if only its size did, it takes a camera from its own folder alone.
+    """
+    rows, cameras = _extend_to_other_views(scene.views, rows, cameras, identified)
     _, first, shared = np.unique(
         np.hstack([cameras.size, cameras.params]), axis=0, return_index=True, return_inverse=True
     )
@@ -147,6 +158,34 @@ def with_cameras(scene: Scene, rows: Array, cameras: Cameras) -> Scene:
     used, camera = np.unique(camera, return_inverse=True)
     table = Cameras.concatenate([scene.cameras, cameras.select(first)]).select(used)
     return scene.replace(views=scene.views.replace(camera=camera), cameras=table)
+
+
+def _extend_to_other_views(views: Views, rows: Array, cameras: Cameras, identified: Array) -> tuple[Array, Cameras]:
+    """Add the views that have no camera given, each with that of its group in its folder, or else in any folder."""
+    places = list(zip(views.camera.tolist(), (name.rpartition("/")[0] for name in views.name.tolist()), strict=True))
+    given: dict[tuple[int, str | None], list[int]] = defaultdict(list)
+    for index, row in enumerate(rows.tolist()):
+        given[places[row]].append(index)
+        given[places[row][0], None].append(index)
+    takers: dict[tuple[int, str | None], list[int]] = defaultdict(list)
+    for row in np.setdiff1d(np.arange(len(views)), rows).tolist():
+        takers[places[row] if places[row] in given or not identified[row] else (places[row][0], None)].append(row)
+    all_rows, all_cameras = [rows], [cameras]
+    for place, members in takers.items():
+        if place in given and (camera := _common_camera(cameras.select(given[place]))):
+            all_rows.append(np.array(members))
+            all_cameras.append(camera.select(np.zeros(len(members), int)))
+    return np.concatenate(all_rows), Cameras.concatenate(all_cameras)
+
+
+def _common_camera(cameras: Cameras) -> Cameras | None:
+    """The camera that all are. If they are several estimates of one, their median as a prior; if they differ, None."""
+    first = cameras.select([0])
+    if (cameras.params == first.params).all():
+        return first
+    if np.log(cameras.focal).std() > _EXIF_DOUBT or len(set(cameras.model.tolist())) > 1:
+        return None
+    return Cameras.known(first.size[0], np.median(cameras.params, axis=0), first.model[0], _EXIF_DOUBT)
 
 
 def _turns(photos: list[Photo]) -> list[int]:

@@ -12,14 +12,18 @@ import numpy as np
 from annotated_types import Gt
 
 from recon.core import Context, InputError, Note, Scene
+from recon.core.inventory import Inventory
 from recon.plugins.common.files import file_digest, link_file, write_atomically
 from recon.plugins.common.images import encode_jpeg
-from recon.plugins.source.decoding import Frame, frames_of, sharp_and_spaced
+from recon.plugins.source.decoding import Frame, VideoReader
+from recon.plugins.source.depth_check import check_against_matches
 from recon.plugins.source.folder import Masked
-from recon.plugins.source.listing import find_videos, refuse_too_many
+from recon.plugins.source.listing import Listing, input_names, refuse_too_many
 from recon.plugins.source.photos import Photo
+from recon.plugins.source.selection import sharp_and_spaced
 
 _WAITING = 4  # decoded frames
+_EXTRACTION_FORMAT = 2  # frames that an earlier version left in the cache say nothing of damage
 
 
 @dataclass(frozen=True)
@@ -32,13 +36,21 @@ class Video(Masked):
     """How far the image moves between chosen frames, as a share of its diagonal."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
-        videos = find_videos(context.input, context.out) if context.input.is_dir() else [context.input]
-        if len(videos) != 1:
-            raise InputError(f"{context.input} holds {len(videos)} videos. Name the one to reconstruct.")
-        folder = context.scratch(file_digest(videos[0]), self.frames, self.spacing)
-        listing = _extracted_before(folder) or self._extract(videos[0], folder)
+        return check_against_matches(self.read_video(context, self.list_files(context)), context)
+
+    def read_video(self, context: Context, files: Listing) -> Scene:
+        """The views of the one video among some files."""
+        if len(files.videos) != 1:
+            raise InputError(f"{context.input} holds {len(files.videos)} videos. Name the one to reconstruct.")
+        (video,) = files.videos
+        if not video.is_file():  # reading a pipe would never end
+            raise InputError(f"Cannot read {video} as a video: it is not a regular file.")
+        folder = context.scratch(file_digest(video), self.frames, self.spacing, _EXTRACTION_FORMAT)
+        listing = _extracted_before(folder) or self._extract(video, folder)
+        damage = listing["damage"]
         if len(listing["frames"]) < 2:
-            raise InputError(f"{videos[0]} is a single image, or its camera does not move. It takes two views.")
+            cause = f"is too damaged: {damage}" if damage else "is a single image, or its camera does not move"
+            raise InputError(f"{video} {cause}. It takes two views.")
         names, keys, sizes, times = map(list, zip(*listing["frames"], strict=True))
         paths = [context.staging / "images" / name for name in names]
         for path in paths:
@@ -46,13 +58,16 @@ class Video(Masked):
         photos = [Photo(key, tuple(size), device="video") for key, size in zip(keys, sizes, strict=True)]
         scene = self.scene_of(names, paths, photos)
         cameras = scene.cameras.replace(assumed=np.zeros(len(scene.cameras), bool))
-        scene = Scene(scene.views.replace(time=np.array(times)), cameras, notes=tuple(map(Note, listing["problems"])))
-        return self.with_masks(scene, context, [videos[0].parent], [False] * len(names))
+        inputs = Inventory.of(input_names(context, files.base, [video]), "video", damage, listing["fraction"])
+        notes = (Note(f"{video.name} is damaged: {damage}."),) if damage else ()
+        scene = Scene(scene.views.replace(time=np.array(times)), cameras, notes=notes, inputs=inputs)
+        return self.with_companions(scene, context, files)
 
     def _extract(self, video: Path, folder: Path) -> dict[str, Any]:
         """Decode once, while other threads convert and write."""
-        listing: dict[str, Any] = {"frames": [], "problems": []}
-        frames, waiting = frames_of(video, listing["problems"]), deque[Future[Any]]()
+        listing: dict[str, Any] = {"frames": []}
+        reader, waiting = VideoReader(video), deque[Future[Any]]()
+        frames = reader.frames()
         with ThreadPoolExecutor(_WAITING) as writers:
             for frame in frames if self.frames == "all" else sharp_and_spaced(frames, self.spacing):
                 waiting.append(writers.submit(_write, frame, folder))
@@ -60,6 +75,7 @@ class Video(Masked):
                     listing["frames"].append(waiting.popleft().result())
                     refuse_too_many(len(listing["frames"]), video)
             listing["frames"] += [future.result() for future in waiting]
+        listing["fraction"], listing["damage"] = reader.describe_damage()
         write_atomically(folder / "frames.json", json.dumps(listing).encode())
         return listing
 
