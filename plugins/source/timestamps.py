@@ -21,7 +21,7 @@ def order_by_time(paths: list[Path]) -> tuple[list[Path], Array]:
     # A series has one folder and prefix. By their digits alone, its 7.5 would come before its 7.25.
     places: dict[tuple[Path, str], int] = {}
     series = [places.setdefault((path.parent, re.sub(r"[\d.]+$", "", path.stem)), len(places)) for path in paths]
-    order = np.lexsort((times, series)) if np.isfinite(times).all() else np.arange(len(paths))
+    order = np.lexsort((times, np.array(series))) if np.isfinite(times).all() else np.arange(len(paths))
     return [paths[row] for row in order], times[order]
 
 
