@@ -10,13 +10,12 @@ from annotated_types import Ge, Gt, Le
 from recon.core import Array, Context, LocalModel, Scene, Tracker, Tracks
 from recon.geometry.arrays import indices_by, unit
 from recon.geometry.graphs import adjacency, components, within
-from recon.geometry.poses import invert, rotation_angle, transform, transposed
+from recon.geometry.poses import invert, transform
 from recon.plugins.common.local_models import confident_depths, in_frame, is_dense, world_from_local
 
 _JITTER = 0.7  # of the log depth: points at one depth would let a turn pass for a step sideways
 _NEARER = 0.5  # times the depth, for the parallax that holds a position
 _OFF_PLANE = np.sin(np.radians(5))
-_OVERRULED = 3.0  # in expected errors: a neighbour that the averaging turned further was wrong in that model
 _MOST_NEIGHBOURS = 25
 _DISTANT = 4  # views that are no neighbours: without them the scale drifts within a model
 _REACH = 6  # edges, for the global tracks: only the averaging knows the models' relative scales from their depths
@@ -72,18 +71,16 @@ class Virtual(Tracker):
         # Every model that the averaging heard is heard again, or the adjustment would know less than its start.
         for index, own in indices_by(origin).items():
             if len(own) > 1 or len(models[index]) == 2:  # a lone edge is among those of its other end
-                views, poses = self._witnesses(scene, models[index], np.append(view, others[own]), rng)
-                found.append(self._seen(scene, views, poses, _points(models[index], view, self.count - anchored, rng)))
+                model, component = models[index], scene.poses.component
+                views = _with_distant(
+                    np.append(view, others[own]), model.view[component[model.view] == component[view]], rng
+                )
+                poses, points = (
+                    model.cam_from_local[model.rows_of(views)],
+                    _points(model, view, self.count - anchored, rng),
+                )
+                found.append(self._seen(scene, views, poses, points))
         return found
-
-    def _witnesses(self, scene: Scene, model: LocalModel, near: Array, rng: np.random.Generator) -> tuple[Array, Array]:
-        """A view and its neighbours, and a few more of a model's views, with the model's poses for them."""
-        component = scene.poses.component
-        views = _with_distant(near, model.view[component[model.view] == component[near[0]]], rng)
-        poses = model.cam_from_local[model.rows_of(views)]
-        turns = transposed(scene.poses.cam_from_world[views, :, :3]) @ poses[:, :, :3]
-        upheld = rotation_angle(turns[0], turns) < _OVERRULED * self.error
-        return views[upheld], poses[upheld]
 
     def _seen(self, scene: Scene, views: Array, poses: Array, points: Array) -> Tracks:
         """The tracks of points in the first view's frame, as some views would see them from these poses."""

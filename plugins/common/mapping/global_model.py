@@ -164,7 +164,7 @@ def _add_consistent_edges(scene: Scene, correspondences: Correspondences) -> Sce
     models, edges = list(scene.locals), [scene.edges]
     for label in np.unique(component[new & uncovered]):
         own = new & (component == label)
-        bundle = correspondences.select(np.isin(pairs, pairs[own]).any(1)).triangulate(scene.bundle)[0]
+        bundle = correspondences.select(np.any(np.isin(pairs, pairs[own]), axis=1)).triangulate(scene.bundle)[0]
         own &= (bundle.support > 0)[pairs].all(1)
         if own.any():
             edges.append(Edges.of(pairs[own], weights[own], len(models)))

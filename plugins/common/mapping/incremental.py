@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from recon.core import Array, Cameras, Tracks
-from recon.geometry.arrays import norm, spread, unit
+from recon.geometry.arrays import spread, unit
 from recon.geometry.bundle import Bundle
 from recon.geometry.poses import pose, rotate, transform
 from recon.plugins.common.mapping.correspondences import MAX_ERROR_SIGMAS, Correspondences, score_model
@@ -19,7 +19,6 @@ _ENOUGH_ANGLE_DEG = 12.0  # a wider triangulation angle makes an initial pair no
 _MIN_ANGLE_DEG = 1.0
 _NARROW_DEG = 15.0  # the spread of a view's points below which depth reversal is tried
 _MIN_AGREEMENT = 0.75
-_TIE = 0.97  # of the best score
 
 
 def reconstruct_incrementally(
@@ -76,10 +75,7 @@ def _reconstruct_pair(pair: Correspondences, empty: Bundle) -> Bundle:
         poses = empty.cam_from_world.copy()
         poses[pair.pairs[0]] = np.eye(3, 4), second_from_first
         models.append(empty.replace(cam_from_world=poses))
-    scores = np.array([np.sum(1 / (1 + pair.errors(model) ** 2)) for model in models])
-    rivals = [pair.triangulate(models[row])[0] for row in np.flatnonzero(scores >= _TIE * np.nanmax(scores))]
-    # A wall seen from the front fits a second pose too, from which it is seen edge-on. That is the less likely.
-    return min(rivals, key=lambda model: np.log(norm(model.tracks.xyz)).std() if len(model.tracks) else np.inf)
+    return pair.triangulate(max(models, key=lambda model: np.nansum(1 / (1 + pair.errors(model) ** 2))))[0]
 
 
 def _is_narrow(model: Bundle) -> bool:

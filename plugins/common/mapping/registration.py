@@ -69,11 +69,13 @@ def register_views(correspondences: Correspondences, model: Bundle) -> Bundle:
 def _find_active_pairs(pairs: Array, registered: Array) -> Array:
     """The pairs of the views beside the unregistered ones, and of enough behind them to give wide baselines."""
     frontier = registered[pairs].sum(1) == 1
-    near, window = frontier, np.isin(np.arange(len(registered)), pairs[frontier]) & registered
-    while window.sum() < _WINDOW and (wider := window[pairs].any(1))[~near].any():
-        near = wider
-        window[pairs[wider]] = registered[pairs[wider]]
-    return window[pairs].any(1)
+    window = np.isin(np.arange(len(registered)), pairs[frontier]) & registered
+    while window.sum() < _WINDOW:
+        neighbours = pairs[np.any(window[pairs], axis=1)]
+        if not (registered & ~window)[neighbours].any():
+            break
+        window[neighbours] = registered[neighbours]
+    return np.any(window[pairs], axis=1)
 
 
 def adjust_model(model: Bundle, iterations: int, fixed: Array | None = None) -> Bundle:
@@ -148,6 +150,6 @@ def _register_view(
 
 def _score_adjusted(correspondences: Correspondences, model: Bundle, view: int, own_pairs: Array) -> float:
     """How well a view's pose explains the matches among it and its partners, once it and the points are adjusted."""
-    near = correspondences.select(np.isin(correspondences.pairs, own_pairs).all(1))
+    near = correspondences.select(np.all(np.isin(correspondences.pairs, own_pairs), axis=1))
     model = adjust_model(near.triangulate(model, 2 * MAX_ERROR_SIGMAS)[0], 8, np.setdiff1d(own_pairs, view))
     return score_model(near.triangulate(model)[0])
