@@ -17,14 +17,24 @@ _MAX_PAIRS = 500_000
 
 
 def pair_errors(estimate: Array, truth: Array) -> Array:
-    """For each pair of views, the worse of its rotation and direction errors in degrees; 180 with a NaN pose."""
-    first, second = np.triu_indices(len(truth), 1)
-    if len(first) > _MAX_PAIRS:
-        sample = np.random.default_rng(0).choice(len(first), _MAX_PAIRS, replace=False)
-        first, second = first[sample], second[sample]
+    """For each pair of views, the worse of its rotation and direction errors in degrees; 180 with a NaN pose.
+
+    Past 1,000 views the pairs are a seeded sample of 500,000.
+    """
+    first, second = _choose_pairs(len(truth))
     found, true = (compose(poses[second], invert(poses)[first]) for poses in (estimate, truth))
     direction = np.where(norm(found[:, :, 3]) > 0, vector_angle(found[:, :, 3], true[:, :, 3]), 180.0)
     return np.nan_to_num(np.maximum(rotation_angle(found[:, :, :3], true[:, :, :3]), direction), nan=180.0)
+
+
+def _choose_pairs(count: int) -> tuple[Array, Array]:
+    if count * (count - 1) // 2 <= _MAX_PAIRS:
+        first, second = np.triu_indices(count, 1)
+        return first, second
+    rng = np.random.default_rng(0)
+    first = rng.integers(count, size=_MAX_PAIRS)
+    second = (first + rng.integers(1, count, size=_MAX_PAIRS)) % count
+    return np.minimum(first, second), np.maximum(first, second)
 
 
 def auc(errors: Array, degrees: float) -> float:
