@@ -5,12 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from recon.core import Array, Cameras, Context, Scene, View, Views
-from recon.geometry.arrays import indices_by, rank_within
+from recon.geometry.arrays import indices_by, norm, rank_within
 from recon.geometry.bundle import Bundle
 from recon.geometry.orientation import roll, turn_camera, turn_pixels, undo
+from recon.geometry.poses import centres_of, move_cameras, pose
 from recon.plugins.common.images import read_colour, size_with_area
 
 _COLOUR_PIXELS = 90_000
+_FAR_RADII = 30  # past this distance from the origin, single precision is coarser than 4 millionths of a model's radius
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,20 @@ class Model:
     def as_stored(self) -> "Model":
         """In the pixels of the files as they are stored."""
         return self.turned(np.array([undo(code) for code in self.views.turn.tolist()]))
+
+    @property
+    def far_origin(self) -> Array | None:
+        """(3,) the model's middle, if that is too far from the origin for single precision, as with UTM coordinates."""
+        places = np.vstack([self.bundle.tracks.xyz, centres_of(self.bundle.cam_from_world)])
+        middle = np.median(places, axis=0)
+        return middle if norm(middle) > _FAR_RADII * np.median(norm(places - middle)) else None
+
+    def about(self, origin: Array) -> "Model":
+        """With `origin` subtracted from all its coordinates."""
+        bundle = self.bundle
+        cam_from_world = move_cameras(pose(np.eye(3), -origin), bundle.cam_from_world)
+        tracks = bundle.tracks.replace(xyz=bundle.tracks.xyz - origin)
+        return Model(self.views, bundle.replace(cam_from_world=cam_from_world, tracks=tracks))
 
     def colours(self, context: Context) -> Array:
         """Each point's colour, from the view of its track that has the most points, so that few images are read."""

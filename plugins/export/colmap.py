@@ -1,14 +1,17 @@
 """COLMAP's model formats."""
 
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from PIL import ExifTags, Image
 
-from recon.core import Context, Exporter, Scene
-from recon.plugins.common.colmap_reading import quiet_pycolmap
-from recon.plugins.common.colmap_writing import MODEL_FILES, write_model
+from recon.core import Array, Context, Exporter, Scene, View
+from recon.geometry.orientation import turn_image, undo
+from recon.plugins.common.colmap_writing import MODEL_FILES, write_model, write_text_model
+from recon.plugins.common.images import open_image, read_colour
 from recon.plugins.common.results import models
 from recon.plugins.export.names import safe_stems, write_names
 
@@ -20,7 +23,7 @@ class Colmap(Exporter):
     files = tuple(f"sparse/0/{name}" for name in MODEL_FILES)
 
     def write(self, scene: Scene, context: Context, folder: Path) -> None:
-        _write_models(scene, context, folder / "sparse")
+        _write_models(scene, context, folder / "sparse", write_model)
 
 
 @dataclass(frozen=True)
@@ -33,19 +36,23 @@ class ColmapText(Exporter):
         if any(len(name.split()) > 1 for name in names):
             plain = [stem + Path(name).suffix for stem, name in zip(safe_stems(names), names, strict=True)]
             (folder / "text/images").mkdir(parents=True)
-            for path, name in zip(scene.views.path.tolist(), plain, strict=True):
-                shutil.copyfile(path, folder / "text/images" / name)
+            for row, name in enumerate(plain):
+                _copy_photo(scene.views[row], scene.views.gps[row], folder / "text/images" / name)
             write_names(folder / "text", plain, names)
             scene = scene.replace(views=scene.views.replace(name=np.array(plain)))
-        for model in _write_models(scene, context, folder / "text"):
-            quiet_pycolmap().Reconstruction(model).write_text(model)
-            for name in MODEL_FILES:
-                (model / name).unlink()
+        _write_models(scene, context, folder / "text", write_text_model)
 
 
-def _write_models(scene: Scene, context: Context, folder: Path) -> list[Path]:
-    written = []
+def _write_models(scene: Scene, context: Context, folder: Path, write: Callable[..., None]) -> None:
     for index, model in enumerate(models(scene)):
-        written.append(folder / str(index))
-        write_model(written[-1], model.as_stored().bundle, model.views.name, model.colours(context))
-    return written
+        write(folder / str(index), model.as_stored().bundle, model.views.name, model.colours(context))
+
+
+def _copy_photo(view: View, gps: Array, target: Path) -> None:
+    """Copy a photo's file, or only its pixels if it has a GPS position that the scene does not keep."""
+    with open_image(view.path) as image:
+        has_position, image_format = ExifTags.IFD.GPSInfo in image.getexif(), image.format
+    if has_position and np.isnan(gps[0]):
+        Image.fromarray(turn_image(read_colour(view), undo(view.turn))).save(target, image_format, quality=95)
+    else:
+        shutil.copyfile(view.path, target)

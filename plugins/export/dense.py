@@ -11,10 +11,11 @@ from recon.core import Array, Context, Exporter, LocalModel, Scene
 from recon.geometry.arrays import indices_by
 from recon.geometry.poses import invert, transform
 from recon.plugins.common.covisibility import DepthQuestion, covisible, depth_questions
-from recon.plugins.common.images import pixel_grid, read_colour
+from recon.plugins.common.images import pixel_grid, read_colour, read_mask
 from recon.plugins.common.keyframes import keyframes
 from recon.plugins.common.local_models import world_model
 from recon.plugins.common.ply import ply_header, ply_vertices
+from recon.plugins.common.results import models
 
 _COMPARED = 6
 _MIN_CONFIDENCE = 0.3
@@ -32,8 +33,8 @@ class Dense(Exporter):
     def write(self, scene: Scene, context: Context, folder: Path) -> None:
         (folder / "dense").mkdir()
         chosen, world = keyframes(scene) if not len(scene.candidates) else scene.poses.posed, world_model(scene)
-        for index, views in enumerate(scene.poses.models):
-            views = views[chosen[views]]
+        for index, (views, model) in enumerate(zip(scene.poses.models, models(scene), strict=True)):
+            views, double = views[chosen[views]], model.far_origin is not None
             questions, pairs = depth_questions(scene, [views]), covisible(world, [views]).best(_COMPARED)
             context.map("depth", _prepare, ((question,) for question in questions.values()), context.tool("depth"))
             tasks = [
@@ -41,12 +42,12 @@ class Dense(Exporter):
             ]
             with (folder / f"dense/{index}.ply").open("wb") as file:
                 count = 0
-                file.write(ply_header(count))
-                for vertices in context.stream("fusing", _fuse, tasks, len(tasks)):
-                    file.write(vertices.tobytes())
-                    count += len(vertices)
+                file.write(ply_header(count, double))
+                for xyz, colours in context.stream("fusing", _fuse, tasks, len(tasks)):
+                    file.write(ply_vertices(xyz, colours, double).tobytes())
+                    count += len(xyz)
                 file.seek(0)
-                file.write(ply_header(count))
+                file.write(ply_header(count, double))
 
 
 def _prepare(context: Context, question: DepthQuestion) -> None:
@@ -58,10 +59,12 @@ def _dense_model(context: Context, question: DepthQuestion) -> LocalModel:
     return question[1].select([0]).replace(depth=found.depth[None], confidence=found.confidence[None])
 
 
-def _fuse(context: Context, options: Dense, questions: list[DepthQuestion]) -> Array:
-    """The first view's confirmed points, less those that a view which stands nearer to them will write."""
+def _fuse(context: Context, options: Dense, questions: list[DepthQuestion]) -> tuple[Array, Array]:
+    """The first view's confirmed points and their colours, less those that a nearer view will write."""
     view, own = questions[0][0][0], _dense_model(context, questions[0])
     size, sure = own.depth.shape[:0:-1], own.confidence[0] >= _MIN_CONFIDENCE
+    if (usable := read_mask(view, (size[0], size[1]))) is not None:
+        sure &= usable
     points = own.lift(0, pixel_grid(view.size, size)[sure])[0]
     depth, count, nearest = own.depth[0][sure], np.zeros(len(points), int), np.ones(len(points), bool)
     gain = np.zeros(len(points))
@@ -74,6 +77,4 @@ def _fuse(context: Context, options: Dense, questions: list[DepthQuestion]) -> A
         count, gain, nearest = count + agree, gain + agree * excess, nearest & ~(agree & (theirs < 0.9 * depth))
     kept = nearest & (count >= min(options.agreeing, len(questions) - 1))
     local = transform(own.cam_from_local[0], points[kept]) * (1 + gain / (count + 1))[kept, None]
-    return ply_vertices(
-        transform(invert(own.cam_from_local[0]), local), read_colour(view, (size[0], size[1]))[sure][kept]
-    )
+    return transform(invert(own.cam_from_local[0]), local), read_colour(view, (size[0], size[1]))[sure][kept]

@@ -18,7 +18,8 @@ class Ply(Exporter):
     def write(self, scene: Scene, context: Context, folder: Path) -> None:
         (folder / "ply").mkdir()
         for index, model in enumerate(models(scene)):
-            (folder / f"ply/{index}.ply").write_bytes(ply_bytes(model.bundle.tracks.xyz, model.colours(context)))
+            content = ply_bytes(model.bundle.tracks.xyz, model.colours(context), double=model.far_origin is not None)
+            (folder / f"ply/{index}.ply").write_bytes(content)
 
 
 @dataclass(frozen=True)

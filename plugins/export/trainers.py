@@ -12,7 +12,11 @@ from recon.plugins.common.colmap_writing import write_model
 from recon.plugins.common.ply import ply_bytes
 from recon.plugins.common.results import Model, models
 from recon.plugins.export.names import write_names
-from recon.plugins.export.undistorted import write_undistorted
+from recon.plugins.export.undistorted import Layout, write_undistorted
+
+_SPLAT = Layout(factors=(1, 4), alpha=True)  # graphdeco's trainer reads only alpha, and Brush prefers masks/
+_OPENMVS = Layout(mask_path="images/{stem}.mask.png")
+_NERFSTUDIO = Layout(factors=(1, 2, 4, 8))
 
 
 @dataclass(frozen=True)
@@ -20,7 +24,7 @@ class Splat(Exporter):
     """splat/, for graphdeco's trainer, gsplat and Brush. splat-names.json maps its image names to the originals."""
 
     def write(self, scene: Scene, context: Context, folder: Path) -> None:
-        model, colours = _write_images(scene, context, folder / "splat", shrink=4)
+        model, colours = _write_images(scene, context, folder / "splat", _SPLAT)
         write_model(folder / "splat/sparse/0", model.bundle, model.views.name, colours)
 
 
@@ -29,7 +33,7 @@ class OpenMvs(Exporter):
     """openmvs/, for OpenMVS's InterfaceCOLMAP."""
 
     def write(self, scene: Scene, context: Context, folder: Path) -> None:
-        model, colours = _write_images(scene, context, folder / "openmvs")
+        model, colours = _write_images(scene, context, folder / "openmvs", _OPENMVS)
         write_model(folder / "openmvs/sparse", model.bundle, model.views.name, colours)
 
 
@@ -39,7 +43,7 @@ class Nerfstudio(Exporter):
 
     def write(self, scene: Scene, context: Context, folder: Path) -> None:
         folder = folder / "nerfstudio"
-        model, colours = _write_images(scene, context, folder)
+        model, colours = _write_images(scene, context, folder, _NERFSTUDIO)
         bundle, frames = model.bundle, []
         for name, camera, pose in zip(model.views.name.tolist(), bundle.camera, bundle.cam_from_world, strict=True):
             values = [*bundle.cameras.params[camera, :4].tolist(), *bundle.cameras.size[camera].tolist()]
@@ -54,8 +58,11 @@ class Nerfstudio(Exporter):
         (folder / "transforms.json").write_text(json.dumps(content, indent=1))
 
 
-def _write_images(scene: Scene, context: Context, folder: Path, shrink: int = 0) -> tuple[Model, Array]:
+def _write_images(scene: Scene, context: Context, folder: Path, layout: Layout) -> tuple[Model, Array]:
     original = models(scene)[0]
-    model, colours = write_undistorted(original, context, folder, shrink)
+    if (origin := original.far_origin) is not None:  # all of these tools compute in single precision
+        folder.with_name(f"{folder.name}-origin.json").write_text(json.dumps({"origin": origin.tolist()}))
+        original = original.about(origin)
+    model, colours = write_undistorted(original, context, folder, layout)
     write_names(folder, model.views.name.tolist(), original.views.name.tolist())
     return model, colours

@@ -8,15 +8,16 @@ from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 
 from recon.core import Array, Context, Exporter, Scene, View
 from recon.geometry.arrays import norm, spread
 from recon.geometry.orientation import turn_image
 from recon.geometry.poses import centres_of, invert, transform
-from recon.plugins.common.images import encode_jpeg, read_colour, size_with_area
+from recon.plugins.common.images import encode_jpeg, read_colour, read_mask, size_with_area
 from recon.plugins.common.results import Model, models
-from recon.plugins.export.report.facts import facts_of
+from recon.plugins.export.report.facts import facts_for_page, facts_of
 
 _MOST_POINTS = 40_000
 _MOST_PHOTOS = 400
@@ -31,13 +32,13 @@ class Report(Exporter):
     files = ("report.html", "report.json")
 
     def write(self, scene: Scene, context: Context, folder: Path) -> None:
-        facts = facts_of(scene)
+        facts = facts_of(scene, context.out)
         (folder / "report.json").write_text(json.dumps(facts, indent=1))
         drawings = [_drawing(model, context, len(scene.views)) for model in models(scene)]
         here, plotly = Path(__file__).parent, distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
         page = string.Template((here / "page.html").read_text("utf-8")).substitute(
             # With no "<" left, no file name can end the element or start another.
-            data=json.dumps({"facts": facts, "drawings": drawings}).replace("<", "\\u003c"),
+            data=json.dumps({"facts": facts_for_page(facts), "drawings": drawings}).replace("<", "\\u003c"),
             plotly=Path(str(plotly)).read_text("utf-8"),
             script=(here / "page.js").read_text("utf-8"),
         )
@@ -45,7 +46,8 @@ class Report(Exporter):
 
 
 def _drawing(model: Model, context: Context, total_views: int) -> dict[str, Any]:
-    bundle, views = model.bundle, model.views
+    """A model as the page draws it: about its cameras' middle, as its own coordinates may be a place on the Earth."""
+    bundle, views = model.about(centres_of(model.bundle.cam_from_world).mean(0)).bundle, model.views
     centres, xyz = centres_of(bundle.cam_from_world), bundle.tracks.xyz
     distance = norm(xyz[bundle.tracks.point] - centres[bundle.tracks.view])[bundle.tracks.offsets[:-1]]
     depth = float(np.median(distance)) if len(xyz) else float(norm(np.ptp(centres, axis=0)))
@@ -74,5 +76,8 @@ def _thumbnail(context: Context, view: View, upright: int, area: float) -> str:
 
 
 def _encode_thumbnail(context: Context, view: View, upright: int, area: float) -> str:
-    image = turn_image(read_colour(view, size_with_area(view.size, area)), upright)
-    return base64.b64encode(encode_jpeg(image, 70)).decode()
+    size = size_with_area(view.size, area)
+    image = read_colour(view, size)
+    if (usable := read_mask(view, size)) is not None:  # less a pixel, in which the two sides are mixed
+        image = image * cv2.erode(usable.astype(np.uint8), None)[..., None]
+    return base64.b64encode(encode_jpeg(turn_image(image, upright), 70)).decode()

@@ -1,5 +1,6 @@
 """What the report says, as plain data."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -7,13 +8,39 @@ import numpy as np
 from recon.core import Scene
 from recon.geometry.cameras import compact_params
 from recon.plugins.common.diagnosis import unregistered_images
+from recon.plugins.common.privacy import find_paths, hide_folders, is_path, map_leaves
 from recon.plugins.common.results import real_bundle, view_errors
 
 FORMAT = 1
 
 
-def facts_of(scene: Scene) -> dict[str, Any]:
-    """The content of report.json."""
+def facts_of(scene: Scene, out: Path) -> dict[str, Any]:
+    """The content of report.json. Of a file or folder outside the input, it gives only the last name."""
+    places = [out, *find_paths(scene.extras.get("run", {}))]
+
+    def hide(value: Any) -> Any:
+        return hide_folders(value, places) if isinstance(value, str) else value
+
+    facts = _gather_facts(scene)
+    facts |= {key: map_leaves(facts[key], hide) for key in ("summary", "notes", "advice", "run")}
+    for row in [*facts["files"], *facts["left_out"]]:
+        row["reason"] = hide(row["reason"])
+        if is_path(row["name"]):
+            row["name"] = hide(row["name"])
+    return facts
+
+
+def facts_for_page(facts: dict[str, Any]) -> dict[str, Any]:
+    """The facts less those that the page does not show, such as a model's origin on the Earth and the options."""
+    steps = [{key: step.get(key) for key in ("kind", "name", "seconds")} for step in facts["run"].get("steps", [])]
+    return facts | {
+        "models": [{"views": model["views"], "points": model["points"]} for model in facts["models"]],
+        "files": [file for file in facts["files"] if file["reason"]],
+        "run": {"pipeline": facts["run"].get("pipeline"), "steps": steps},
+    }
+
+
+def _gather_facts(scene: Scene) -> dict[str, Any]:
     found, bundle, left_out = scene.assessment, real_bundle(scene), unregistered_images(scene)
     assert found is not None
     observations, errors = bundle.support.tolist(), view_errors(bundle).round(3).tolist()

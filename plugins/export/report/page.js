@@ -5,6 +5,7 @@ const { facts, drawings } = JSON.parse(byId("data").textContent);
 const bytes = (text) => Uint8Array.from(atob(text), (letter) => letter.charCodeAt(0));
 const axes = (points) => Object.fromEntries(["x", "y", "z"].map((axis, i) => [axis, points.map((p) => p && p[i])]));
 const colourOf = (view) => (view.flag ? "#e5484d" : "#3e9bff");
+const mostNames = 50;
 const config = { displaylogo: false, showSendToCloud: false, responsive: true };
 const flat = { height: 260, margin: { l: 50, r: 10, t: 10, b: 40 }, showlegend: false };
 const modelViews = () => facts.views.filter((view) => view.model === byId("model").selectedIndex);
@@ -65,12 +66,16 @@ async function showModel() {
   for (const plot of await Promise.all(plots)) plot.on("plotly_click", (event) => showView(event.points[0].pointNumber));
 }
 
-const steps = facts.run.steps ?? [], backbones = facts.groups.map((group) => group.backbone);
+const steps = facts.run.steps, backbones = facts.groups.map((group) => group.backbone);
 byId("figures").textContent = `${facts.run.pipeline}: ${facts.registered} of ${facts.images} images, ` +
   `${facts.points.toLocaleString("en")} points, mean error ${facts.error ?? "unknown"} px`;
 Object.assign(byId("verdict"), { textContent: facts.summary, className: facts.verdict });
 fillTable("advice", facts.advice.map((text) => [text]));
 fillTable("left-out", facts.left_out.map((view) => [view.name, view.reason]));
+const filesByReason = new Map(facts.files.map((file) => [file.reason, []]));
+for (const file of facts.files) filesByReason.get(file.reason).push(file.name);
+fillTable("files", [...filesByReason].map(([reason, names]) =>
+  [names.slice(0, mostNames).join(", ") + (names.length > mostNames ? ` and ${names.length - mostNames} more` : ""), reason]));
 fillTable("flagged", facts.views.filter((view) => view.flag).map((view) => [view.name, view.flag]));
 fillTable("notes", facts.notes.map((text) => [text]));
 fillTable("groups", [...new Set(backbones)].map((name) =>
