@@ -35,6 +35,10 @@ class Stage:
         """Whether it, or a delegate, may run a network."""
         return self.learned or any(context.stage(self.kind, name).uses_network(context) for name in self.delegates)
 
+    def fingerprint(self) -> object:
+        """What decides its results besides its code and options, such as its weights. It goes into the cache's keys."""
+        return None
+
     def missing(self) -> str | None:
         """If something must be installed first, a sentence that says how."""
         return None

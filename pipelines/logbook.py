@@ -9,8 +9,9 @@ LOG_FILE = "recon.log"
 
 
 class _Recorder(logging.Handler):
-    def __init__(self) -> None:
+    def __init__(self, former_level: int) -> None:
         super().__init__()
+        self.former_level = former_level
         self.lines: list[str] = []
         self.thread = threading.get_ident()
 
@@ -25,8 +26,9 @@ def record_log() -> Iterator[list[str]]:
 
     What tasks log on a worker is left out, so the log is the same under every executor.
     """
-    logger, recorder = logging.getLogger("recon"), _Recorder()
-    level = logger.level
+    logger = logging.getLogger("recon")
+    levels = [handler.former_level for handler in logger.handlers if isinstance(handler, _Recorder)]
+    recorder = _Recorder(levels[0] if levels else logger.level)  # another run in this process may have lowered it
     logger.setLevel(logging.DEBUG)
     logger.addHandler(recorder)
     try:
@@ -34,4 +36,4 @@ def record_log() -> Iterator[list[str]]:
     finally:
         logger.removeHandler(recorder)
         if not any(isinstance(handler, _Recorder) for handler in logger.handlers):
-            logger.setLevel(level)
+            logger.setLevel(recorder.former_level)

@@ -4,7 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from recon.core import Candidates, PairStatus
+from recon.core import Array, Candidates, PairStatus, Scene, Views
+
+_SOURCES_OF_FORMAT_1 = ("auto", "folder", "video", "model", "rendered")
 
 
 def migrate(record: str, fields: dict[str, Any], version: int) -> dict[str, Any]:
@@ -18,4 +20,12 @@ def migrate(record: str, fields: dict[str, Any], version: int) -> dict[str, Any]
         return Candidates.untried(fields["pairs"], fields["score"]).fields() | kept
     if version == 1 and record == "LocalModel":
         return fields | {"triangulated": fields["backbone"] == "geometric"}
+    if version == 1 and record == "Views":
+        return Views.listed(**fields).fields()
     return fields
+
+
+def photo_digests_of_format_1(scene: Scene) -> Array:
+    """(views,) the digests of the views' files. Format 1 has none, but recon's own sources used them as keys."""
+    sources = [step["name"] for step in scene.extras["run"]["steps"] if step["kind"] == "source"]
+    return scene.views.key if set(sources) <= set(_SOURCES_OF_FORMAT_1) else np.full(len(scene.views), "")

@@ -1,8 +1,6 @@
 """Running a plan."""
 
 import contextlib
-import dataclasses
-import json
 import logging
 import shutil
 import time
@@ -13,19 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from recon.core import Assessor, Exporter, InputError, PluginError, ReconError, Scene, Source, Stage, Step
+from recon.core import Assessor, Exporter, InputError, Scene, Source
 from recon.core.stages import TOOL_KINDS
 from recon.geometry.parallel import core_count
-from recon.pipelines.cache import library_versions
+from recon.pipelines.cache import MAX_UNUSED_BYTES
 from recon.pipelines.catalogue import installed
 from recon.pipelines.context import RunContext, Setup
-from recon.pipelines.contracts import faults, undeclared_writes
+from recon.pipelines.edits import MODEL_FOLDER, adopt_models, find_edited_models
 from recon.pipelines.logbook import LOG_FILE, record_log
 from recon.pipelines.output import OutputFolder
 from recon.pipelines.packing import digest
 from recon.pipelines.planning import (
     DEFAULT_STEPS,
-    DEFAULT_TOOLS,
     Pipeline,
     Plan,
     Spec,
@@ -36,15 +33,22 @@ from recon.pipelines.planning import (
     starting_from_model,
 )
 from recon.pipelines.progress import Progress
+from recon.pipelines.recording import RecordedTools, describe, recorded_options, start_record
 from recon.pipelines.scheduler import connected
-from recon.pipelines.stored import SCENE_FILE, load, save
+from recon.pipelines.stepping import hide_folders_in, run_cached, run_checked
+from recon.pipelines.stored import SCENE_FILE, StoredRun, digest_photos, load_run, require_finished, save
 from recon.pipelines.threads import limit_library_threads
+from recon.pipelines.tracing import tracing
 from recon.plugins.common.diagnosis import require_model
+from recon.plugins.common.privacy import find_paths, hide_folders
 from recon.plugins.source.rendered import Rendered
 
 log = logging.getLogger(__name__)
 
 Location = str | Path
+
+_FROM_SOURCES = ("images", "depth", "truth")  # in an output folder, but true of any model
+_FROM_THE_RUN = (MODEL_FOLDER, SCENE_FILE, "report.html", "report.json")  # what no later export removes
 
 
 def run(
@@ -67,23 +71,33 @@ def run(
 
     `use`, `options`, `start`, `depth`, `export`, `fresh` and `scheduler` are the command line's --use, --set, --from,
     --depth, --export, --fresh and --scheduler. Without a scheduler, `executor` runs the tasks, or else a thread for
-    each core. `cache` is another output folder, whose cache to share. The verdict is the result's `assessment`.
+    each core. `cache` is another output folder, whose cache to share unless the run is `fresh`. The verdict is the
+    result's `assessment`.
     """
     planned = prepare(pipeline, use=use, options=options, start=start, depth=depth, export=export)
     scene = Path(scene).absolute()
     if not scene.exists() and not isinstance(planned.steps[0][1], Rendered):
         raise InputError(f"{scene} does not exist.")
-    setup = _setup(planned, scene, output_folder(scene, out), Path(cache).absolute() if cache else None)
-    with _session(setup, scheduler or executor, progress) as (context, output):
+    shared = Path(cache).absolute() if cache and not fresh else None
+    tools = {spec.kind: tool for spec, tool in planned.tools}
+    setup = Setup(scene, output_folder(scene, out), tools, planned.options, shared)
+    record = start_record(planned, scene)
+    places = [setup.out, *find_paths([record, [describe(*step) for step in planned.steps]])]
+    with _hold(setup.out) as output, _open_context(setup, scheduler or executor, progress) as context:
         output.refuse_foreign([name for _, step in planned.steps for name in step.files])
         if fresh:
             shutil.rmtree(context.cache.folder, ignore_errors=True)
-        with record_log() as lines:
+        with record_log() as lines, tracing() as trace:
             try:
-                result = _as_published(_run_steps(planned, context, lines), context)
+                result = _run_steps(planned, context, record, lines, places)
             finally:  # a run that fails needs its log most
-                output.write_now(LOG_FILE, "".join(f"{line}\n" for line in lines))
-        save(result, context.staging / SCENE_FILE, context.out)
+                output.write_now(LOG_FILE, "".join(f"{hide_folders(line, places)}\n" for line in lines))
+        photo_digests = digest_photos(result, context)
+        result = _as_published(result, context)
+        save(StoredRun(result, photo_digests), context.staging, context.out)
+        _publish(result, output, context)
+        if shared is None:
+            context.cache.prune(trace.entries, MAX_UNUSED_BYTES)
     return result
 
 
@@ -112,26 +126,45 @@ def prepare(
 def export(
     name: str, out: Location, *, options: Mapping[str, Any] | None = None, progress: Progress | None = None
 ) -> None:
-    """Write another format from the finished run in `out`. `options` are named as for `run`."""
-    exporter: Any = installed().find("export", name)
+    """Write another format from the finished run in `out`, or from its sparse/ if that has been edited.
+
+    The tools and options are the run's, but for `options`, which are named as for `run`.
+    """
+    installed().find("export", name)
     out = Path(out).absolute()
-    scene = load(out)
-    record = scene.extras["run"]
-    stored = (
-        Spec("depth", tool["name"], tool["options"]) for tool in record["tools"].values() if tool["kind"] == "depth"
-    )
-    tools = {kind: Spec(kind, name) for kind, name in DEFAULT_TOOLS.items()} | {spec.kind: spec for spec in stored}
-    steps = [Spec("export", name)]
-    if scene.assessment is None and "assessment" in exporter.needs:  # format 1 stored none
-        steps.insert(0, Spec("assess", DEFAULT_STEPS["assess"]))
-    planned = build(Pipeline("the export", "", (*steps, *tools.values())), options or {}, installed())
-    with _session(_setup(planned, Path(record["input"]), out), None, progress) as (context, _):
-        for spec, step in planned.steps:
-            scene = _checked(spec, step, scene, context)
+    require_finished(out)
+    with _hold(out) as output:
+        stored = load_run(out)
+        edited = find_edited_models(stored.scene, output)
+        scene = adopt_models(stored.scene, edited) if edited else stored.scene
+        planned, setup = _plan_export(name, scene, out, options or {})
+        with _open_context(setup, None, progress) as context:
+            stored.refuse_changed_photos(context)
+            if edited:
+                context.progress.say(f"{MODEL_FOLDER}/ was edited after the run. The export is of the edited model.")
+            result = scene
+            for spec, step in planned.steps:
+                context.progress.begin(str(spec))
+                result = run_checked(spec, step, result, context)
+            _publish(scene, output, context, _FROM_THE_RUN, _identify_model(stored.scene))
 
 
-def _setup(planned: Plan, scene: Path, out: Path, cache: Path | None = None) -> Setup:
-    return Setup(scene, out, {spec.kind: tool for spec, tool in planned.tools}, planned.options, cache)
+def _plan_export(name: str, scene: Scene, out: Path, settings: Mapping[str, Any]) -> tuple[Plan, Setup]:
+    """The steps of an export, and its setup, with the run's options below `settings`."""
+    record, exporter = scene.extras["run"], installed().find("export", name)
+    options = recorded_options(record)
+    tools = RecordedTools(record, options)
+    stages = [("export", name)]
+    if scene.assessment is None and "assessment" in getattr(exporter, "needs", ()):
+        assessors = [step["name"] for step in record["steps"] if step["kind"] == "assess"]
+        stages.insert(0, ("assess", assessors[-1] if assessors else DEFAULT_STEPS["assess"]))
+    set_kinds = {key.partition(".")[0] for key in settings}
+    stages += [(kind, tool) for kind, tool in tools.names.items() if kind in set_kinds]
+    specs = tuple(Spec(*stage, options.get(stage, {})) for stage in stages)
+    planned = build(Pipeline("the export", "", specs), settings, installed())
+    for stage, given in planned.options.items():
+        options.setdefault(stage, {}).update(given)
+    return planned, Setup(Path(record["input"]), out, tools, options)
 
 
 def output_folder(scene: Location, out: Location | None) -> Path:
@@ -143,39 +176,35 @@ def output_folder(scene: Location, out: Location | None) -> Path:
 
 
 @contextlib.contextmanager
-def _session(
-    setup: Setup, executor: Executor | str | None, progress: Progress | None
-) -> Iterator[tuple[RunContext, OutputFolder]]:
-    """Hold the output folder and the workers, and publish what was staged if all goes well."""
-    output = OutputFolder(setup.out)
+def _hold(out: Path) -> Iterator[OutputFolder]:
+    """Lock the output folder, and turn the disk's errors into messages."""
+    output = OutputFolder(out)
     try:
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(output.locked())
-            stack.callback(limit_library_threads())
-            if isinstance(executor, str):
-                shared = [path for path in (setup.input, output.staging) if path.exists()]
-                executor = stack.enter_context(connected(executor, shared))
-            context = RunContext(setup, executor or stack.enter_context(ThreadPoolExecutor(core_count())), progress)
-            yield context, output
-            for remark in output.publish():
-                context.progress.say(remark)
+        with output.locked():
+            yield output
     except OSError as error:
         where, cause = error.filename, error.strerror or error
         if where is None:
             raise InputError(f"The run stopped: {cause}. Finished work is kept.") from error
-        advice = " Choose another output folder with --out." if Path(where).is_relative_to(setup.out) else ""
+        advice = " Choose another output folder with --out." if Path(where).is_relative_to(out) else ""
         raise InputError(f"Cannot use {where}: {cause}.{advice}") from error
 
 
-def _run_steps(planned: Plan, context: RunContext, lines: list[str]) -> Scene:
-    record: dict[str, Any] = {
-        "pipeline": planned.name,
-        "input": str(context.input),
-        "versions": library_versions(),
-        "tools": {spec.kind: _describe(spec, tool) for spec, tool in planned.tools},
-        "steps": [],
-    }
-    scene, key = Scene.empty(), ""
+@contextlib.contextmanager
+def _open_context(setup: Setup, executor: Executor | str | None, progress: Progress | None) -> Iterator[RunContext]:
+    """A context with its workers: a scheduler's, an executor's, or a thread for each core."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(limit_library_threads())
+        if isinstance(executor, str):
+            shared = [path for path in (setup.input, OutputFolder(setup.out).staging) if path.exists()]
+            executor = stack.enter_context(connected(executor, shared))
+        yield RunContext(setup, executor or stack.enter_context(ThreadPoolExecutor(core_count())), progress)
+
+
+def _run_steps(
+    planned: Plan, context: RunContext, record: dict[str, Any], lines: list[str], places: list[Path]
+) -> Scene:
+    scene, key = Scene.empty(), context.tool_key(TOOL_KINDS[-1])
     for spec, step in planned.steps:
         context.progress.begin(str(spec))
         log.debug("[%s]", spec)
@@ -183,55 +212,34 @@ def _run_steps(planned: Plan, context: RunContext, lines: list[str]) -> Scene:
         if isinstance(step, Assessor):
             require_model(scene, context)
         if isinstance(step, Exporter):
-            _checked(spec, step, scene.replace(extras={**scene.extras, "run": record}), context)
+            run_checked(spec, step, scene.replace(extras={**scene.extras, "run": record}), context)
         elif isinstance(step, Source):
-            scene = _checked(spec, step, scene, context)
-            key = digest([scene, context.tool_keys[TOOL_KINDS[-1]]])
+            scene = hide_folders_in(run_checked(spec, step, scene, context), places)
+            key = digest([key, scene.replace(inputs=None)])
             log.debug("%d views of %d cameras", len(scene.views), len(scene.cameras))
         else:
-            key = digest([key, context.key_of(step)])
-            scene = _run_cached(spec, step, scene, context, key, lines)
-        record["steps"].append(_describe(spec, step) | {"seconds": round(time.perf_counter() - started, 3)})
+            scene, key = run_cached(spec, step, scene, context, key, lines, places)
+        record["steps"].append(describe(spec, step) | {"seconds": round(time.perf_counter() - started, 3)})
     return scene.replace(extras={**scene.extras, "run": record})
 
 
-def _run_cached(spec: Spec, step: Step, scene: Scene, context: RunContext, key: str, lines: list[str]) -> Scene:
-    """Run a step, or take its changes from the cache and log again what it logged then."""
-    start = len(lines)
-
-    def compute() -> tuple[dict[str, Any], list[str]]:
-        result = _checked(spec, step, scene, context)
-        for note in result.notes[len(scene.notes) :]:
-            log.debug("%s", f"{note.image}: {note.text}" if note.image else note.text)
-        changes = {part: value for part, value in result.fields().items() if value is not getattr(scene, part)}
-        return changes, lines[start:]
-
-    changes, logged = context.cache.get(key, compute)
-    for line in logged[len(lines) - start :]:
-        log.debug("%s", line)
-    return scene.replace(**changes)
+def _publish(
+    scene: Scene, output: OutputFolder, context: RunContext, spared: Sequence[str] = (), former_model: str = ""
+) -> None:
+    """Move what is staged into place, and remove the exports of other models, unless the run has read from them."""
+    read = {*find_paths(scene.extras["run"]), *map(Path, {*scene.views.path.tolist(), *scene.views.mask.tolist()})}
+    out = output.path.resolve()
+    folders = {path.resolve() for path in {path.parent if path.is_file() else path for path in read}}
+    inputs = [folder.relative_to(out).parts[0] for folder in folders if out in folder.parents]
+    for remark in output.publish(_identify_model(scene), {LOG_FILE, *_FROM_SOURCES, *inputs, *spared}, former_model):
+        context.progress.say(remark)
 
 
-def _checked(spec: Spec, step: Step, scene: Scene, context: RunContext) -> Scene:
-    try:
-        result = step.run(scene, context)
-    except Exception as error:
-        if not isinstance(error, ReconError):
-            error.add_note(f"This happened in the step {spec}, from {type(step).__module__}.")
-        raise
-    if fault := next(faults(result, step), None):
-        raise PluginError(f"The step {spec}, from {type(step).__module__}, returned a malformed Scene: {fault}.")
-    if parts := undeclared_writes(scene, result, step):
-        raise PluginError(
-            f"The step {spec}, from {type(step).__module__}, wrote {' and '.join(parts)}, which it does not declare. "
-            "Add that to its `changes`."
-        )
-    return result
-
-
-def _describe(spec: Spec, stage: Stage) -> dict[str, Any]:
-    options = json.loads(json.dumps(dataclasses.asdict(stage), default=str))  # type: ignore[call-overload]
-    return {"kind": spec.kind, "name": spec.name, "options": options}
+def _identify_model(scene: Scene) -> str:
+    """A digest of all that exports show of a scene."""
+    views, poses, tracks = scene.views, scene.poses, scene.tracks
+    cameras = scene.cameras.params[views.camera]
+    return digest([views.name, views.key, cameras, poses.cam_from_world, poses.component, tracks.xyz, tracks.pixels])
 
 
 def _as_published(scene: Scene, context: RunContext) -> Scene:

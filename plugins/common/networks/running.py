@@ -42,6 +42,11 @@ class Learned(Stage):
     def missing(self) -> str | None:
         return store.missing(self._chosen())
 
+    def fingerprint(self) -> object:
+        """The weights' sizes and times. Gigabytes are too many to hash at each run, and any write moves the ctime."""
+        files = (store.folder_of(self.model) / name for name in MODELS[self.model].files)
+        return [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in (f.stat() for f in files if f.exists())]
+
     @abstractmethod
     def build(self, folder: Path) -> Any:
         """The torch module, with no weights yet. `folder` has the model's files."""
@@ -74,7 +79,7 @@ class Learned(Stage):
         import torch
 
         with _ONE_AT_A_TIME:
-            network = _loaded(self, str(store.folder_of(self.model)))
+            network = _loaded(self, str(store.folder_of(self.model)), repr(self.fingerprint()))
             on_gpu = device_of(network).type == "cuda"
             precision = torch.bfloat16 if on_gpu and torch.cuda.is_bf16_supported(False) else torch.float16
             with torch.no_grad(), torch.autocast("cuda", precision, half and on_gpu), torch.random.fork_rng([]):
@@ -89,7 +94,7 @@ class Learned(Stage):
 
 
 @lru_cache(6)
-def _loaded(stage: Learned, folder: str) -> Any:
+def _loaded(stage: Learned, folder: str, weights: str) -> Any:
     return stage.load()
 
 
