@@ -32,11 +32,17 @@ class Context(ABC):
 
     @abstractmethod
     def stage(self, kind: str, name: str) -> Stage:
-        """Any installed stage by name, with the options that the user set for it."""
+        """Any installed stage by name, with the options that the user set for it.
+
+        A cached result that asked for a stage is computed again when that stage changes.
+        """
 
     @abstractmethod
     def remember(self, uses: str | None, task: Callable[..., Result], *arguments: Any) -> Result:
-        """`task(context, *arguments)`, computed once. `uses` is the last kind of tool that it calls, if any."""
+        """`task(context, *arguments)`, computed once. `uses` is the last kind of tool that it calls, if any.
+
+        Each caller gets a copy of the result. A Path among the arguments stands for the content of its files.
+        """
 
     @abstractmethod
     def stream(

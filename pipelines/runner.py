@@ -36,7 +36,7 @@ from recon.pipelines.progress import Progress
 from recon.pipelines.recording import RecordedTools, describe, recorded_options, start_record
 from recon.pipelines.scheduler import connected
 from recon.pipelines.stepping import hide_folders_in, run_cached, run_checked
-from recon.pipelines.stored import SCENE_FILE, StoredRun, digest_photos, load_run, require_finished, save
+from recon.pipelines.stored import SCENE_FILE, StoredRun, digest_photos, load_run, record_place, require_finished, save
 from recon.pipelines.threads import limit_library_threads
 from recon.pipelines.tracing import tracing
 from recon.plugins.common.diagnosis import require_model
@@ -96,6 +96,7 @@ def run(
         result = _as_published(result, context)
         save(StoredRun(result, photo_digests), context.staging, context.out)
         _publish(result, output, context)
+        record_place(setup.out)
         if shared is None:
             context.cache.prune(trace.entries, MAX_UNUSED_BYTES)
     return result
@@ -239,7 +240,8 @@ def _identify_model(scene: Scene) -> str:
     """A digest of all that exports show of a scene."""
     views, poses, tracks = scene.views, scene.poses, scene.tracks
     cameras = scene.cameras.params[views.camera]
-    return digest([views.name, views.key, cameras, poses.cam_from_world, poses.component, tracks.xyz, tracks.pixels])
+    photos = views.name, views.key, views.gps
+    return digest([*photos, cameras, poses.cam_from_world, poses.component, tracks.xyz, tracks.pixels])
 
 
 def _as_published(scene: Scene, context: RunContext) -> Scene:

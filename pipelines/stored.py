@@ -66,6 +66,10 @@ def save(run: StoredRun, folder: Path, out: Path) -> None:
     """Write a scene.recon into `folder`, from where it will move to `out`."""
     scene = _map_paths(run.scene, lambda path: _relative(path, out))
     (folder / SCENE_FILE).write_bytes(pack({"scene": scene, "photos": run.photo_digests}))
+
+
+def record_place(out: Path) -> None:
+    """Note where the output folder is, once a new scene.recon is in it."""
     write_atomically(out / _PLACE_FILE, os.fsencode(out))
 
 
@@ -104,13 +108,15 @@ def _former_place(out: Path) -> Path:
 def _relocate(scene: Scene, former: Path, out: Path) -> Scene:
     """With absolute paths: relative to `out` where a file is found there, and otherwise to its `former` place."""
 
-    def locate(path: str) -> str:
+    def places_of(path: str) -> tuple[str, str]:
         before = os.path.normpath(former / path)
-        moved = os.path.normpath(out / _relative(before, former))
+        return before, os.path.normpath(out / _relative(before, former))
+
+    def locate(path: str) -> str:
+        before, moved = places_of(path)
         # A folder above the output exists wherever that has gone, so it has moved only if the photos have.
-        witness = str(scene.views.path[0]) if former.is_relative_to(before) else path
-        is_there = os.path.exists(os.path.normpath(out / _relative(former / witness, former)))  # noqa: PTH110
-        return moved if is_there or not os.path.exists(before) else before  # noqa: PTH110
+        witness = places_of(str(scene.views.path[0]))[1] if former.is_relative_to(before) else moved
+        return moved if os.path.exists(witness) or not os.path.exists(before) else before  # noqa: PTH110
 
     return _map_paths(scene, (lambda path: os.path.normpath(out / path)) if former == out else locate)
 

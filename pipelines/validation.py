@@ -96,8 +96,9 @@ def _value_faults(scene: Scene) -> Iterator[str]:
         yield "its models are not numbered from 0"
     if not np.isin([views.turn, views.upright], range(1, 9)).all():
         yield "a view has no valid EXIF orientation"
-    sizes = np.concatenate([views.size, scene.cameras.size])
-    if sizes.min() < 1 or sizes.max() > _MAX_SIDE_PIXELS:
+    if not np.array_equal(views.size, scene.cameras.size[views.camera]):
+        yield "a view does not have its camera's size"
+    if views.size.min() < 1 or views.size.max() > _MAX_SIDE_PIXELS:
         yield "an image has an impossible size"
     if not np.isin(scene.cameras.model, get_args(CameraModel)).all():
         yield "a camera has an unknown model"

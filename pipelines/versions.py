@@ -35,14 +35,19 @@ def recon_version() -> str:
     return _hash(file.read_bytes() for layer in _LAYERS for file in _source_files(root / layer))
 
 
-@cache
 def code_version(definition: Any) -> str:
     """A digest of the name of a class or a function and, if it is a plugin's, of all the code that it can import."""
     module = definition.__module__
     name = f"{module}.{definition.__qualname__}"
     if module.startswith(tuple(f"recon.{layer}." for layer in _LAYERS)):
         return name
-    return _hash([name.encode(), *_plugin_code(module)])
+    return _plugin_version(definition, name)
+
+
+@cache
+def _plugin_version(definition: Any, name: str) -> str:
+    """Read once for each definition, and so again if its module is reloaded."""
+    return _hash([name.encode(), *_plugin_code(definition.__module__)])
 
 
 def _plugin_code(module: str) -> list[bytes]:
@@ -77,7 +82,9 @@ def _locate(package: str) -> list[Path]:
         return []
     if spec is None:
         return []
-    return [Path(place) for place in spec.submodule_search_locations or [spec.origin] if place]
+    if spec.submodule_search_locations:
+        return list(map(Path, spec.submodule_search_locations))
+    return [Path(spec.origin)] if spec.origin else []
 
 
 def _source_files(place: Path) -> list[Path]:

@@ -7,6 +7,8 @@ from selenium.webdriver.support.ui import WebDriverWait
 from support import report
 
 from recon import pipelines
+from recon.core import Inventory
+from recon.plugins.source.auto import Auto
 
 MARKUP = "<img src=x onerror=document.title='ran'>$data<!--<script>"
 
@@ -34,13 +36,16 @@ def test_the_facts_of_a_sound_run(finished):
     assert "recon-sfm" in facts["run"]["versions"]
 
 
-def test_the_page_draws_the_model_and_keeps_names_as_text(photos, browser):
+def test_the_page_draws_the_model_and_keeps_names_as_text(photos, browser, monkeypatch):
+    read, rows = Auto.run, Inventory.of(["a.cr2", f"{MARKUP}.cr2"], reason="it is a RAW file")
+    monkeypatch.setattr(Auto, "run", lambda *arguments: read(*arguments).replace(inputs=rows))
     (photos / "000009.jpg").rename(photos / f"z{MARKUP}.jpg")
     (photos / f"{MARKUP}.png").touch()
     pipelines.run("gluemap-fast", photos)
     browser.get((photos / "recon/report.html").as_uri())
     WebDriverWait(browser, 60).until(lambda _: browser.find_elements("css selector", "#scene canvas"))
     assert f"{MARKUP}.png" in browser.find_element("id", "left-out").text
+    assert browser.find_element("id", "files").text == f"a.cr2, {MARKUP}.cr2 it is a RAW file"
     assert browser.execute_script("return byId('scene').data[0].x.length") > 500
 
     first = browser.find_element("id", "photo").get_attribute("src")
