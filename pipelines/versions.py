@@ -67,8 +67,8 @@ def _plugin_code(module: str) -> list[bytes]:
             for name in _imported_packages(sources[path]) - seen:
                 seen.add(name)
                 places = _locate(name)
-                if any({"site-packages", "dist-packages"} & set(place.parts) for place in places):
-                    records += _installed_records(name)
+                if installed := _installed_records(name, places):
+                    records += installed
                 else:
                     pending += places
     return [*(sources[path] for path in sorted(sources)), *sorted(records)]
@@ -101,9 +101,12 @@ def _imported_packages(source: bytes) -> set[str]:
     return {name.partition(".")[0] for name in names}
 
 
-def _installed_records(package: str) -> list[bytes]:
+def _installed_records(package: str, places: list[Path]) -> list[bytes]:
+    """The RECORD files of the distributions that put a package at these places. An editable install has none."""
+    folders = {place.parent for place in places}
     distributions = map(importlib.metadata.distribution, _distribution_names().get(package, []))
-    return [(each.read_text("RECORD") or each.version).encode() for each in distributions]
+    records = [each.read_text("RECORD") for each in distributions if Path(str(each.locate_file(""))) in folders]
+    return [record.encode() for record in records if record]
 
 
 _distribution_names = cache(importlib.metadata.packages_distributions)

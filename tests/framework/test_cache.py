@@ -182,8 +182,9 @@ def test_objects_that_print_alike_have_different_keys():
 
 
 def test_extras_come_back_as_they_were(probe):
-    extras = {3: "view", "3": "text", (1, 2): [0.5], "nested": {np.int64(7): None}}
+    extras = {3: "view", "3": "text", "nested": {7: None}}
     assert probe(lambda _: extras) == probe() == extras and len(calls) == 1
+    assert unpack(pack({(1, 2): [0.5], np.int64(7): 0})) == {(1, 2): [0.5], 7: 0}
 
 
 def test_a_plugins_record_does_not_replace_recons_of_the_same_name(monkeypatch):
