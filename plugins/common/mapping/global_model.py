@@ -6,7 +6,7 @@ from itertools import compress
 import numpy as np
 
 from recon.core import Array, Context, Edges, LocalModel, Poses, Scene, Tracks
-from recon.geometry.adjustment import K1, Adjustment, adjust, free_intrinsics
+from recon.geometry.adjustment import K1, Adjustment, PosePriors, adjust, free_intrinsics
 from recon.geometry.bundle import Bundle
 from recon.geometry.graphs import components, rows_in
 from recon.geometry.solver import Loss
@@ -26,6 +26,7 @@ _MIN_AGREEMENT = 0.5  # the fraction of a consistent pair's matches that fit the
 _FIRM_AGREEMENT = 0.7  # with less, a pair may be posed by a repeated pattern, against its other matches
 MAX_CONTRADICTED = 0.2  # the fraction of a view's matches that may be in inconsistent pairs
 _MIN_GAIN = 1.005  # in score, for a repair to be kept
+_PREDICTED_STD_DEG = 2.0  # of a rotation that rests on dense depth
 _MAX_LOCAL_ERROR_DEG = 3.0  # of a local model that is kept
 
 
@@ -47,7 +48,7 @@ def refine_globally(scene: Scene, context: Context) -> Scene:
         if not inside[own.pairs].any():
             continue
         model = Bundle(np.where(inside[:, None, None], poses, np.nan), scene.views.camera, cameras, Tracks.empty())
-        model = _adjust(own, model, _MERGED_ERROR_SIGMAS, calibrate=not component)
+        model = _adjust(own, model, _MERGED_ERROR_SIGMAS, predicted, calibrate=not component)
         model = _repair(own, model, predicted, names, calibrate=not component)
         if (reached & ~pairs.verified).any():
             # If the suspected pairs can be met without breaking the verified ones apart, they were true.
@@ -66,15 +67,21 @@ def refine_globally(scene: Scene, context: Context) -> Scene:
     return scene.replace(tracks=triangulated(scene, scene.tracks.observed(scene.poses.posed[scene.tracks.view])))
 
 
-def _adjust(correspondences: Correspondences, model: Bundle, start_error: float, calibrate: bool) -> Bundle:
+def _adjust(
+    correspondences: Correspondences, model: Bundle, start_error: float, predicted: Array, calibrate: bool
+) -> Bundle:
     """Triangulate and adjust twice. Only the largest component may `calibrate` the cameras that all of them hold."""
+    # Matches on a wall leave a valley of poses, along which those that a network gave must not slide.
+    sigma = np.full((len(model.camera), 6), np.inf)
+    sigma[predicted, :3] = np.radians(_PREDICTED_STD_DEG)
+    priors = PosePriors(model.cam_from_world, sigma) if len(predicted) else None
     for max_error in (start_error, MAX_ERROR_SIGMAS):
         model = correspondences.triangulate(model, max_error)[0]
         cameras, views = model.cameras, np.bincount(model.camera, model.support > 0, len(model.cameras))
         free = required_intrinsics(cameras) | (free_intrinsics(cameras, K1) & (views > 3)[:, None])
         free[(np.bincount(model.camera, minlength=len(views)) > views) & (not calibrate)] = False
         free &= views.sum() > 2
-        model = adjust(model, Adjustment(free, Loss("cauchy", max_error / 3), 15, 2e-3))
+        model = adjust(model, Adjustment(free, Loss("cauchy", max_error / 3), 15, 2e-3, priors=priors))
     return model
 
 
@@ -82,12 +89,14 @@ def _repair(correspondences: Correspondences, model: Bundle, predicted: Array, n
     """Register the views without a pose. Then regrow what the pairs contradict, and keep that if it explains more."""
 
     def grow(start: Bundle) -> Bundle:
-        return _adjust(correspondences, register_views(correspondences, start), 3 * MAX_ERROR_SIGMAS, calibrate)
+        return _adjust(
+            correspondences, register_views(correspondences, start), 3 * MAX_ERROR_SIGMAS, predicted, calibrate
+        )
 
     grown = register_views(correspondences, model)
     if grown.registered.sum() > model.registered.sum():
         log.debug("registered %s", ", ".join(names[grown.registered & ~model.registered]))
-        model = _adjust(correspondences, grown, 3 * MAX_ERROR_SIGMAS, calibrate)
+        model = _adjust(correspondences, grown, 3 * MAX_ERROR_SIGMAS, predicted, calibrate)
     parts = _consistent_parts(correspondences, model, predicted)
     if np.array_equal(parts == 0, model.registered):
         return model

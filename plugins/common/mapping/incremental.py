@@ -19,6 +19,7 @@ _ENOUGH_ANGLE_DEG = 12.0  # a wider triangulation angle makes an initial pair no
 _MIN_ANGLE_DEG = 1.0
 _NARROW_DEG = 15.0  # the spread of a view's points below which depth reversal is tried
 _MIN_AGREEMENT = 0.75
+_MIN_MARGIN = 1.5  # observations: a view with a closer second pose is left to a larger model, or to a network
 
 
 def reconstruct_incrementally(
@@ -28,7 +29,7 @@ def reconstruct_incrementally(
     empty = Bundle(np.full((len(camera), 3, 4), np.nan), camera, cameras, Tracks.empty())
     models = []
     for _, start in zip(range(starts), _find_initial_pairs(correspondences, empty), strict=False):
-        model = polish_model(correspondences, register_views(correspondences, start))
+        model = polish_model(correspondences, register_views(correspondences, start, _MIN_MARGIN))
         if _is_narrow(model):
             twin = polish_model(correspondences, _reverse_depth(model), rough=True)
             model = max(model, twin, key=score_model)

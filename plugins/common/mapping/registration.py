@@ -28,10 +28,11 @@ _RETRY_GROWTH = 1.2  # of its support, before a view that failed is tried again
 _WINDOW = 32  # views: in a larger model, only those beside the unregistered ones are adjusted
 
 
-def register_views(correspondences: Correspondences, model: Bundle) -> Bundle:
+def register_views(correspondences: Correspondences, model: Bundle, min_margin: float = 0.0) -> Bundle:
     """Register every view that can be reached from those that have a pose in `model`. The tracks are left stale.
 
     Each round triangulates and adjusts what is there, then registers the views that see the most points.
+    A view stays unregistered if a second pose comes within `min_margin` of the best one's `score_model`.
     """
     failed_with = np.zeros(len(model.camera))  # the support with which each view was last tried in vain
     while (near := _find_active_pairs(correspondences.pairs, model.registered)).any():
@@ -56,7 +57,7 @@ def register_views(correspondences: Correspondences, model: Bundle) -> Bundle:
             rows = np.flatnonzero(local.view[own] == view)
             rows = rows[quality[rows] >= np.median(quality[rows]) / 2]
             rows = rows[spread(len(rows), _MAX_POINTS)]
-            if found := _register_view(local, model, view, own[rows], model.tracks.xyz[point[rows]]):
+            if found := _register_view(local, model, view, own[rows], model.tracks.xyz[point[rows]], min_margin):
                 model = found
                 added.append(view)
             else:
@@ -98,7 +99,7 @@ def adjust_model(model: Bundle, iterations: int, fixed: Array | None = None) -> 
 
 
 def _register_view(
-    correspondences: Correspondences, model: Bundle, view: int, keypoints: Array, points: Array
+    correspondences: Correspondences, model: Bundle, view: int, keypoints: Array, points: Array, min_margin: float
 ) -> Bundle | None:
     """The model with one more view, if enough of the points that its keypoints are matched to fit one pose."""
     pixels, weight, row = correspondences.pixels[keypoints], correspondences.weight[keypoints], model.camera[view]
@@ -125,16 +126,16 @@ def _register_view(
         return place(alone.cam_from_world[0], alone.cameras)
 
     own = correspondences.select((pairs == view).any(1) & model.registered[pairs].any(1))
+    pair = own.select(np.arange(len(own.pairs)) == own.lengths.argmax())
 
     def score(trial: Bundle) -> float:
-        return float(np.nansum(LOSS.slope(np.append(errors(trial) / 2, own.errors(trial)) ** 2)))
+        return float(np.nansum(LOSS.slope(np.append(errors(trial) / 2, pair.errors(trial)) ** 2)))
 
     trial = max((estimate(start.with_focal(start.focal * r)) for r in (_FOCAL_RATIOS if unknown else [1])), key=score)
     weak = len(own.pairs) <= _FEW_PAIRS or len(points) < own.lengths.max() / 2
     if weak or own.agreement(trial).min() < _MIN_PAIR_AGREEMENT:
         # Few points, or points in a thin strip, fit wrong poses too. Then the best pair may tell all but the scale.
-        pair, camera = own.select(np.arange(len(own.pairs)) == own.lengths.argmax()), trial.cameras.select([row])
-        first, second = pair.pairs[0]
+        (first, second), camera = pair.pairs[0], trial.cameras.select([row])
         other = model.cam_from_world[second if first == view else first]
         rays, seen = camera.rays(0, pixels), transform(other, points)
         steps = [invert(step) if first == view else step for step in pair.relative_poses(trial)]
@@ -143,13 +144,22 @@ def _register_view(
         rotations = np.array([each.cam_from_world[view, :, :3] for each in trials])
         trial, rival = trials[0], trials[np.argmax(rotation_angle(rotations, rotations[0]) > _DISTINCT_DEG)]
         if rival is not trial and score(rival) > _TIE * score(trial):  # as a plane's two poses do
-            trial = max(trial, rival, key=lambda each: _score_adjusted(correspondences, each, view, own.pairs))
+            trial, margin = _break_tie(correspondences, (trial, rival), view, own.pairs)
+            if margin < min_margin:
+                return None
+    if np.median(pair.errors(trial)) > _MAX_POSE_ERROR_SIGMAS:  # the points are those of a repeated pattern
+        return None
     inliers = len(np.unique(keypoints[errors(trial) < _MAX_POSE_ERROR_SIGMAS]))
     return trial if inliers >= max(MIN_POINTS, _MIN_INLIER_FRACTION * len(np.unique(keypoints))) else None
 
 
-def _score_adjusted(correspondences: Correspondences, model: Bundle, view: int, own_pairs: Array) -> float:
-    """How well a view's pose explains the matches among it and its partners, once it and the points are adjusted."""
+def _break_tie(
+    correspondences: Correspondences, trials: tuple[Bundle, Bundle], view: int, own_pairs: Array
+) -> tuple[Bundle, float]:
+    """The trial that explains more matches among a view and its partners once adjusted, and by what margin."""
     near = correspondences.select(np.all(np.isin(correspondences.pairs, own_pairs), axis=1))
-    model = adjust_model(near.triangulate(model, 2 * MAX_ERROR_SIGMAS)[0], 8, np.setdiff1d(own_pairs, view))
-    return score_model(near.triangulate(model)[0])
+    fixed = np.setdiff1d(own_pairs, view)
+    adjusted = [adjust_model(near.triangulate(each, 2 * MAX_ERROR_SIGMAS)[0], 8, fixed) for each in trials]
+    scores = [score_model(near.triangulate(each)[0]) for each in adjusted]
+    distinct = rotation_angle(*(each.cam_from_world[view, :, :3] for each in adjusted)) > _DISTINCT_DEG
+    return trials[int(np.argmax(scores))], float(np.ptp(scores)) if distinct else np.inf
