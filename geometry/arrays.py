@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,11 +13,6 @@ Array: TypeAlias = NDArray[Any]
 @dataclasses.dataclass(frozen=True, eq=False)
 class Record:
     """Plain data. Subclasses are the only classes that a stored file can name."""
-
-    types: ClassVar[dict[str, type["Record"]]] = {}
-
-    def __init_subclass__(cls) -> None:
-        Record.types[cls.__name__] = cls
 
     def replace(self, **changes: Any) -> Self:
         """A copy with some fields changed."""

@@ -187,9 +187,7 @@ def test_extras_come_back_as_they_were(probe):
     assert unpack(pack({(1, 2): [0.5], np.int64(7): 0})) == {(1, 2): [0.5], 7: 0}
 
 
-def test_a_plugins_record_does_not_replace_recons_of_the_same_name(monkeypatch):
-    if hasattr(Record, "types"):
-        monkeypatch.setattr(Record, "types", dict(Record.types))
+def test_a_plugins_record_does_not_replace_recons_of_the_same_name():
     theirs = dataclasses.make_dataclass("Note", [("pitch", Any)], bases=(Record,), frozen=True, eq=False)
     assert [type(each) for each in unpack(pack([Note("text"), theirs(440)]))] == [Note, theirs]
 

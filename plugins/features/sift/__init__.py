@@ -29,9 +29,12 @@ class Sift(Extractor):
     engine: Literal["auto", "numba", "pycolmap"] = "auto"
     """`auto` is pycolmap if its CUDA build is installed and has a GPU."""
 
+    def __post_init__(self) -> None:
+        if self.engine == "auto":  # so that caches, reports and workers all have the same one
+            object.__setattr__(self, "engine", "pycolmap" if has_cuda("pycolmap") else "numba")
+
     def extract(self, view: View, effort: int, context: Context) -> Features:
-        theirs = self.engine == "pycolmap" or (self.engine == "auto" and has_cuda("pycolmap"))
-        detect = by_pycolmap.detect if theirs else detection.detect
+        detect = by_pycolmap.detect if self.engine == "pycolmap" else detection.detect
         pixels = self.megapixels * 1e6
         size = size_with_area(view.size, pixels * (3 if effort == 1 else 1), 2)
         image, mask = read_grey(view, size), read_mask(view, size)
