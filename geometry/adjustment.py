@@ -16,6 +16,9 @@ from recon.geometry.solver import Loss, NormalEquations, Term, minimize, number_
 FOCAL, K1, CX, CY, ASPECT, K2, D3, D4 = range(8)
 """The columns of a mask of free intrinsics."""
 _VIRTUAL_LOSS = Loss("arctan", 5.0)
+_UNDAMPED_STEPS, _NEARLY_UNDAMPED = 6, 1e-8
+_MIN_K1_STEP = 0.003  # with less, the distortion has converged
+_MIN_KEPT, _MAX_COST_RATIO = 0.95, 0.99  # of the tracks, and of the cost of an observation, for an unbent bundle
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,32 @@ def adjust(bundle: Bundle, adjustment: Adjustment) -> Bundle:
     problem = Problem(bundle, adjustment)
     limits = adjustment.iterations, adjustment.tolerance
     return minimize(bundle, problem.cost, problem.linearize, *limits, problem.size, adjustment.name)
+
+
+def unbend(bundle: Bundle, adjustment: Adjustment) -> Bundle | None:
+    """A bundle that fits better with other intrinsics, if an adjustment has stalled on the way to them.
+
+    Wrong distortion bends a model, and the way back is a curved valley of the cost, along which damped steps only
+    creep. Undamped ones cross it in a few, although the cost rises at first.
+    """
+    if not len(bundle.tracks) or not adjustment.intrinsics[:, K1].any():
+        return None
+    trial = bundle
+    try:
+        for steps in range(_UNDAMPED_STEPS):
+            before, trial = trial, Problem(trial, adjustment).linearize(trial)(_NEARLY_UNDAMPED)
+            if np.abs(trial.cameras.params[:, 4] - before.cameras.params[:, 4]).max() < _MIN_K1_STEP:
+                if not steps:
+                    return None
+                break
+            trial = trial.triangulated(np.inf)
+            if len(trial.tracks) < _MIN_KEPT * len(bundle.tracks):
+                return None
+    except np.linalg.LinAlgError:
+        return None
+    trial = adjust(trial, adjustment)
+    now, then = (Problem(each, adjustment).cost(each) / len(each.tracks.view) for each in (trial, bundle))
+    return trial if now < _MAX_COST_RATIO * then else None
 
 
 def resected(bundle: Bundle, loss: Loss, iterations: int = 8) -> Bundle:

@@ -13,6 +13,7 @@ from recon.core.stages import STEP_KINDS, TOOL_KINDS
 
 DEFAULT_TOOLS = {"features": "sift", "matcher": "nearest", "judge": "geometric", "backbone": "auto", "depth": "auto"}
 DEFAULT_STEPS = {"graph": "auto", "calibrate": "auto", "assess": "auto"}
+_FRAME_STEP = "refine", "level"  # it sets the frame, which is the same whatever refines the model
 _POSE_KINDS = ("retrieve", "graph", "calibrate", "cluster", "merge", "map")
 
 
@@ -37,12 +38,17 @@ class Pipeline:
     specs: tuple[Spec, ...]
 
     def using(self, kind: str, names: Sequence[str]) -> "Pipeline":
-        """With these stages in place of those of their kind. A stage that was there keeps its options."""
+        """With these stages in place of those of their kind. A stage that was there keeps its options.
+
+        The step that sets the frame stays, after them, unless there are none.
+        """
         if kind not in STEP_KINDS + TOOL_KINDS:
             raise unknown("kind of stage", kind, STEP_KINDS + TOOL_KINDS)
         if kind in TOOL_KINDS and len(names) != 1:
             raise InputError(f"A pipeline has exactly one {kind} tool.")
         old = {spec.name: spec for spec in self.specs if spec.kind == kind}
+        if names and kind == _FRAME_STEP[0] and _FRAME_STEP[1] in old.keys() - names:
+            names = [*names, _FRAME_STEP[1]]
         if list(names) == [name for name in old if name in names]:  # some are only left out
             specs = [spec for spec in self.specs if spec.kind != kind or spec.name in names]
             return Pipeline(self.name, self.description, tuple(specs))

@@ -7,14 +7,14 @@ from typing import Literal
 import numpy as np
 
 from recon.core import Array, Cameras, Poses, Scene, Tracks
-from recon.geometry.adjustment import Adjustment, PosePriors
+from recon.geometry.adjustment import Adjustment, unbend
 from recon.geometry.arrays import rank_within
 from recon.geometry.bundle import Bundle
 from recon.geometry.graphs import components
 from recon.geometry.solver import Loss
 from recon.plugins.common.calibration.camera_models import required_intrinsics, select_camera_model
 from recon.plugins.common.calibration.sharing import folder_labels, review_sharing
-from recon.plugins.common.frames import in_known_frame
+from recon.plugins.common.frames import find_anchors, in_known_frame, join_anchored_parts, pose_priors
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +22,7 @@ Solver = Callable[[Bundle, Adjustment], Bundle]
 RealLoss = Literal["cauchy", "huber"]
 
 UNDONE = "{} made the model worse by its own evidence, and was undone."
+TOO_FEW_POINTS = "too few points agree with its pose"
 _MIN_OBSERVATIONS = 8
 _MIN_TRIANGULATION_ANGLE_DEG = 0.3
 _MAX_OBSERVATIONS, _MIN_QUOTA = 3_000_000, 500  # to adjust in all, and for each view
@@ -35,18 +36,27 @@ def run_bundle_adjustment(scene: Scene, solve: Solver, iterations: int, loss: Re
     if not len(scene.tracks):
         return scene
     scene = in_known_frame(scene)
-    chosen, priors, folder = _select_tracks(scene), _pose_priors(scene), folder_labels(scene.views)
+    anchors = find_anchors(scene)
+    chosen, priors, folder = _select_tracks(scene), pose_priors(scene.views, anchors), folder_labels(scene.views)
     start = scene.bundle.replace(cameras=_hold_predicted_focals(scene), tracks=scene.tracks.select(chosen))
 
-    def adjust(bundle: Bundle, free: Array, width: float, tolerance: float) -> Bundle:
+    def settings(bundle: Bundle, free: Array, width: float, tolerance: float) -> Adjustment:
         typical = noise(bundle)
         # Huber never lets go of a false track, so it gives way to Cauchy for the narrowest rounds.
         huber = loss == "huber" and width > 2
         robust = Loss("huber", width * typical / 3) if huber else Loss("cauchy", width * typical)
         # The better the real tracks fit, the less a local model's guess may bend them and the intrinsics.
         virtual = min(2 * typical, 1) ** 2
-        name = "bundle adjustment"
-        return solve(bundle, Adjustment(free, robust, iterations, tolerance, priors=priors, virtual=virtual, name=name))
+        return Adjustment(free, robust, iterations, tolerance, priors=priors, virtual=virtual, name="bundle adjustment")
+
+    def adjust(bundle: Bundle, free: Array, width: float, tolerance: float) -> Bundle:
+        return solve(bundle, settings(bundle, free, width, tolerance))
+
+    def run_final_rounds(bundle: Bundle) -> tuple[Bundle, Array]:
+        bundle, free = select_camera_model(bundle, Loss("cauchy", 2 * noise(bundle)))
+        for tolerance in (1e-3, 1e-4):
+            bundle = remove_outliers(adjust(bundle, free, 2, tolerance), 8)
+        return bundle, free
 
     def run_rounds(bundle: Bundle) -> Bundle:
         bundle = adjust(bundle, required_intrinsics(bundle.cameras), 4, 1e-2)
@@ -54,9 +64,10 @@ def run_bundle_adjustment(scene: Scene, solve: Solver, iterations: int, loss: Re
         bundle = remove_outliers(adjust(bundle, required_intrinsics(bundle.cameras), 3, 1e-2), 12)
         if not len(bundle.tracks):
             return bundle
-        bundle, free = select_camera_model(bundle, Loss("cauchy", 2 * noise(bundle)))
-        for tolerance in (1e-3, 1e-4):
-            bundle = remove_outliers(adjust(bundle, free, 2, tolerance), 8)
+        bundle, free = run_final_rounds(bundle)
+        if unbent := unbend(bundle, settings(bundle, free, 4, 1e-3)):
+            log.debug("the adjustment had stalled in a bent model, so the intrinsics are chosen again")
+            bundle = run_final_rounds(unbent)[0]
         return bundle
 
     bundle, tracks = run_rounds(start), start.tracks
@@ -77,7 +88,7 @@ def run_bundle_adjustment(scene: Scene, solve: Solver, iterations: int, loss: Re
     )
     given = scene.cameras.select(scene.views.camera[np.unique(bundle.camera, return_index=True)[1]])
     bundle = bundle.replace(cameras=given.replace(params=bundle.cameras.params))
-    return unregister_weak_views(scene.with_bundle(bundle))
+    return unregister_weak_views(scene.with_bundle(bundle), anchors)
 
 
 def noise(bundle: Bundle) -> float:
@@ -93,19 +104,22 @@ def remove_outliers(bundle: Bundle, times_noise: float) -> Bundle:
     return bundle.filtered(_max_error(bundle, times_noise) / bundle.tracks.weight, _MIN_TRIANGULATION_ANGLE_DEG)
 
 
-def unregister_weak_views(scene: Scene) -> Scene:
-    """Drop the views with too few observations, and split the model where no point ties two parts together."""
+def unregister_weak_views(scene: Scene, anchors: Array) -> Scene:
+    """Drop the views with too few observations, and split the model where nothing ties two parts together.
+
+    `anchors` masks the views that their known poses hold.
+    """
     tracks, label = scene.tracks, scene.poses.component.copy()
-    known = np.isfinite(scene.views.known_pose[:, 0, 0])
-    while (weak := (label >= 0) & ~known & (np.bincount(tracks.view, minlength=len(label)) < _MIN_OBSERVATIONS)).any():
+    while (
+        weak := (label >= 0) & ~anchors & (np.bincount(tracks.view, minlength=len(label)) < _MIN_OBSERVATIONS)
+    ).any():
         log.debug("unregistered for too few observations: %s", ", ".join(scene.views.name[weak]))
-        scene = scene.noting("too few points agree with its pose", *np.flatnonzero(weak))
+        scene = scene.noting(TOO_FEW_POINTS, *np.flatnonzero(weak))
         label[weak] = -1
         tracks = tracks.observed(label[tracks.view] >= 0)
-    anchors = np.flatnonzero(known & (label >= 0))
     ties = np.column_stack([tracks.view[tracks.offsets[:-1]][tracks.point], tracks.view])
-    parts = components(len(label), np.concatenate([ties, np.column_stack([anchors[1:], anchors[:-1]])]))
-    return scene.replace(poses=Poses.of(scene.poses.cam_from_world, np.where(label >= 0, parts, -1)), tracks=tracks)
+    parts = join_anchored_parts(np.where(label >= 0, components(len(label), ties), -1), anchors, scene.views.known_pose)
+    return scene.replace(poses=Poses.of(scene.poses.cam_from_world, parts), tracks=tracks)
 
 
 def _select_tracks(scene: Scene) -> Array:
@@ -140,9 +154,3 @@ def _hold_predicted_focals(scene: Scene) -> Cameras:
     prior = cameras.prior.copy()
     prior[held, :2] = cameras.focal[held, None]
     return cameras.replace(prior=prior).assign(held, doubt=_PREDICTED_FOCAL_STD)
-
-
-def _pose_priors(scene: Scene) -> PosePriors | None:
-    known = np.isfinite(scene.views.known_pose[:, 0, 0])
-    sigma = np.where(known[:, None], np.repeat(scene.views.pose_doubt, 3, axis=1), np.inf)
-    return PosePriors(scene.views.known_pose, sigma) if known.any() else None
