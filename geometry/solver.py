@@ -117,18 +117,21 @@ class NormalEquations:
         """The right-hand side."""
         return self._gradient[1:]
 
-    def solve(self, right: Array, damping: float) -> Array:
-        """The matrix's inverse times `right`, with the diagonal enlarged by the share `damping`."""
+    def solve(self, right: Array, damping: float, exact: bool = True) -> Array:
+        """The matrix's inverse times `right`, with the diagonal enlarged by the fraction `damping`.
+
+        A covariance must be `exact`. Otherwise a large system is solved only roughly.
+        """
         if self.size <= DENSE_UNKNOWNS:
             matrix = self._dense()
             matrix.flat[:: self.size + 1] += damping * matrix.diagonal() + 1e-12
             return solve_dense(matrix, right)
         sparse = self._sparse()
-        return solve_sparse(sparse + scipy.sparse.diags_array(damping * sparse.diagonal() + 1e-12), right)
+        return solve_sparse(sparse + scipy.sparse.diags_array(damping * sparse.diagonal() + 1e-12), right, exact)
 
     def step(self, damping: float) -> Array:
         """The damped Gauss-Newton step, with a zero appended so that the column -1 reads as no change."""
-        return np.append(self.solve(-self.gradient, damping), 0.0)
+        return np.append(self.solve(-self.gradient, damping, exact=False), 0.0)
 
     def _dense(self) -> Array:
         matrix = np.zeros((self.size, self.size))
