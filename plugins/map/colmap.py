@@ -4,6 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from recon.core import Array
 from recon.plugins.map.database import ThroughDatabase
 
 
@@ -11,8 +14,9 @@ from recon.plugins.map.database import ThroughDatabase
 class Colmap(ThroughDatabase):
     """COLMAP's incremental mapper."""
 
-    def solve(self, pycolmap: Any, database: Path) -> dict[int, Any]:
+    def solve(self, pycolmap: Any, database: Path, fixed: Array) -> dict[int, Any]:
         options = pycolmap.IncrementalPipelineOptions(random_seed=0, extract_colors=False, min_model_size=3)
+        options.constant_cameras = set((np.flatnonzero(fixed) + 1).tolist())
         return pycolmap.incremental_mapping(database, database.parent, database.parent, options)
 
 
@@ -20,7 +24,9 @@ class Colmap(ThroughDatabase):
 class Glomap(ThroughDatabase):
     """GLOMAP's global mapper."""
 
-    def solve(self, pycolmap: Any, database: Path) -> dict[int, Any]:
+    def solve(self, pycolmap: Any, database: Path, fixed: Array) -> dict[int, Any]:
         pycolmap.calibrate_view_graph(database, pycolmap.ViewGraphCalibrationOptions(random_seed=0))
         options = pycolmap.GlobalPipelineOptions(random_seed=0)
+        adjustment = options.mapper.bundle_adjustment  # it can hold all the cameras, but not some
+        adjustment.refine_focal_length = adjustment.refine_extra_params = not fixed.all()
         return pycolmap.global_mapping(database, database.parent, database.parent, options)

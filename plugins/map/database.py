@@ -10,7 +10,10 @@ import numpy as np
 from annotated_types import Ge
 
 from recon.core import Array, Context, Edges, Mapper, Poses, Scene, Tracks
+from recon.geometry.adjustment import Adjustment, adjust
 from recon.geometry.cameras import UNKNOWN_FOCAL, compact_params
+from recon.geometry.solver import Loss
+from recon.plugins.common.calibration.camera_models import required_intrinsics
 from recon.plugins.common.colmap_reading import from_reconstruction, quiet_pycolmap
 from recon.plugins.common.mapping.correspondences import Correspondences
 from recon.plugins.common.view_graph import fetch_matches, match_best_candidates
@@ -24,8 +27,11 @@ class ThroughDatabase(Mapper):
     """The fewest candidates to have matched for each view. Those that the `graph` step matched count."""
 
     @abstractmethod
-    def solve(self, pycolmap: Any, database: Path) -> dict[int, Any]:
-        """The reconstructions. Files may be written beside the database."""
+    def solve(self, pycolmap: Any, database: Path, fixed: Array) -> dict[int, Any]:
+        """The reconstructions. Files may be written beside the database.
+
+        `fixed` masks the cameras whose intrinsics are to stay as they are, in the order of their ids from 1.
+        """
 
     def run(self, scene: Scene, context: Context) -> Scene:
         scene = match_best_candidates(scene, context, self.neighbours)
@@ -36,9 +42,10 @@ class ThroughDatabase(Mapper):
         with tempfile.TemporaryDirectory() as work:
             database = Path(work) / "database.db"
             _fill(database, scene, keypoints, linked.pairs, by_pair)
-            models = self.solve(quiet_pycolmap(), database).values() if len(linked) else []
+            models = self.solve(quiet_pycolmap(), database, scene.cameras.doubt == 0).values() if len(linked) else []
         scene = scene.replace(edges=Edges.of(linked.pairs, linked.inliers / (linked.inliers + 100)))
-        return _with_models(scene, [from_reconstruction(model) for model in models if model.num_reg_images()])
+        found_models = [from_reconstruction(model) for model in models if model.num_reg_images()]
+        return _restore_fixed_intrinsics(_with_models(scene, found_models))
 
 
 def _fill(path: Path, scene: Scene, keypoints: list[Array], pairs: Array, matches: list[Array]) -> None:
@@ -64,14 +71,29 @@ def _fill(path: Path, scene: Scene, keypoints: list[Array], pairs: Array, matche
 
 
 def _with_models(scene: Scene, models: list[Scene]) -> Scene:
-    """With each view posed by the largest model that has it."""
+    """With each view posed by the largest model that has it, and with that model's intrinsics."""
     poses, label = Poses.unknown(len(scene.views)).fields().values()
-    params, tracks = scene.cameras.params.copy(), [Tracks.empty()]
+    params, tracks = scene.cameras.params[scene.views.camera], [Tracks.empty()]
     for index, model in enumerate(sorted(models, key=lambda model: len(model.views))):
         rows = model.views.name.astype(int)
         poses[rows], label[rows] = model.poses.cam_from_world, index
-        params[scene.views.camera[rows]] = model.cameras.params[model.views.camera]
+        params[rows] = model.cameras.params[model.views.camera]
         tracks = [each.observed(~np.isin(each.view, rows)) for each in tracks]
         tracks.append(model.tracks.replace(view=rows[model.tracks.view]))
-    scene = scene.replace(poses=Poses.of(poses, label), cameras=scene.cameras.replace(params=params))
-    return scene.with_tracks("sift", Tracks.concatenate(tracks))
+    scene = scene.replace(poses=Poses.of(poses, label))
+    scene = scene.with_tracks("sift", Tracks.concatenate(tracks))
+    # Each model calibrates a camera by itself, so a camera that is free and in several becomes one for each.
+    bundle = scene.bundle.split_cameras(scene.cameras.doubt > 0, scene.poses.component.clip(0))
+    estimates = bundle.cameras.params.copy()
+    estimates[bundle.camera[scene.poses.posed]] = params[scene.poses.posed]
+    return scene.with_bundle(bundle.replace(cameras=bundle.cameras.replace(params=estimates)))
+
+
+def _restore_fixed_intrinsics(scene: Scene) -> Scene:
+    """Where a mapper could not be told to hold a fixed camera, put its intrinsics back and fit the model to them."""
+    cameras = scene.cameras
+    changed = (cameras.doubt == 0) & (cameras.params != cameras.prior).any(1)
+    if not changed.any():
+        return scene
+    bundle = scene.bundle.replace(cameras=cameras.assign(changed, params=cameras.prior[changed]))
+    return scene.with_bundle(adjust(bundle, Adjustment(required_intrinsics(bundle.cameras), Loss("huber"))))
