@@ -3,9 +3,9 @@
 import numpy as np
 
 from recon.core import Array, Scene
-from recon.geometry.arrays import norm
-from recon.geometry.poses import centres_of, invert, rotation_angle
-from recon.plugins.common.frames import MAX_PRIOR_SIGMAS, find_anchors, in_known_frame
+from recon.geometry.poses import invert
+from recon.plugins.common.anchors import MAX_PRIOR_SIGMAS, find_anchors
+from recon.plugins.common.frames import in_known_frame, pose_errors
 
 _ROUNDING = 1e-5  # radians, or units of the known poses
 
@@ -16,9 +16,7 @@ def find_misfits(scene: Scene) -> Array:
     judged = np.isfinite(given[:, 0, 0]) & scene.poses.posed
     if not judged.any():
         return judged
-    poses = in_known_frame(scene).poses.cam_from_world
-    rotation_errors = np.radians(rotation_angle(poses[:, :, :3], given[:, :, :3]))
-    errors = np.column_stack([rotation_errors, norm(centres_of(poses) - centres_of(given))])
+    errors = pose_errors(in_known_frame(scene).poses.cam_from_world, given)
     return judged & (errors > MAX_PRIOR_SIGMAS * scene.views.pose_doubt + _ROUNDING).any(1)
 
 

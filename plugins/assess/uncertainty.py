@@ -9,6 +9,7 @@ from recon.geometry.poses import rotate, transposed
 from recon.plugins.common.calibration.camera_models import required_intrinsics
 
 _DRAWS = 16
+_CHANCE_SIGMAS = 2.0
 _CELLS = 4  # along the longer side of an image
 
 
@@ -17,8 +18,8 @@ def estimate_rotation_errors(bundle: Bundle, component: Array, priors: PosePrior
 
     The first is the standard deviation with only the focal lengths free: the spread of the steps that an adjustment
     would take if the residuals had other signs. Those in one part of an image change together, as matches that slide
-    along one edge err alike. The second also frees k1 and every estimated intrinsic, and adds the step that the real
-    residuals then ask for, which is the bend that a wrong lens has left in the model.
+    along one edge err alike. The second is the bend that the lens may have left. With k1 and every estimated intrinsic
+    free, it is the step that the real residuals ask for beyond chance, or that spread where k1 is an estimate.
     """
     tracks, cameras = bundle.tracks, bundle.cameras
     side = cameras.size[bundle.camera].max(1)[tracks.view, None]
@@ -36,5 +37,8 @@ def estimate_rotation_errors(bundle: Bundle, component: Array, priors: PosePrior
         return (np.degrees(rotations) ** 2).sum(2)
 
     by_focal = squared_steps(free_intrinsics(cameras, FOCAL))
-    by_lens = squared_steps(required_intrinsics(cameras) | free_intrinsics(cameras, K1))
-    return np.sqrt(by_focal[1:].mean(0)), np.sqrt(by_lens[1:].mean(0) + by_lens[0])
+    estimated = required_intrinsics(cameras)
+    by_lens = squared_steps(estimated | free_intrinsics(cameras, K1))
+    step, std = np.sqrt(by_lens[0]), np.sqrt(by_lens[1:].mean(0))
+    bend = np.maximum(step - _CHANCE_SIGMAS * std, np.where(estimated[bundle.camera, K1], std, 0))
+    return np.sqrt(by_focal[1:].mean(0)), bend

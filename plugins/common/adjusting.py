@@ -12,9 +12,10 @@ from recon.geometry.arrays import rank_within
 from recon.geometry.bundle import Bundle
 from recon.geometry.graphs import components
 from recon.geometry.solver import Loss
+from recon.plugins.common.anchors import find_anchors
 from recon.plugins.common.calibration.camera_models import required_intrinsics, select_camera_model
 from recon.plugins.common.calibration.sharing import folder_labels, review_sharing
-from recon.plugins.common.frames import find_anchors, in_known_frame, join_anchored_parts, pose_priors
+from recon.plugins.common.frames import in_known_frame, join_anchored_parts, pose_priors
 
 log = logging.getLogger(__name__)
 

@@ -18,7 +18,7 @@ def truth(room):
 
 
 @pytest.fixture
-def run_known(room, finished, truth, tmp_path):
+def run_known(room, truth, tmp_path):
     """Runs on the room with the poses of some of its views given, and returns the Scene and the report."""
 
     def run(poses, rows=slice(None), pipeline="gluemap-fast", folder=room, names=truth.views.name, **options):

@@ -7,7 +7,8 @@ import numpy as np
 from recon.core import Array, Context, Refiner, Scene
 from recon.geometry.arrays import spread
 from recon.geometry.poses import centres_of, nearest_rotation, pose, transform
-from recon.plugins.common.frames import find_anchors, fixes_scale, in_known_frame, moved
+from recon.plugins.common.anchors import find_anchors
+from recon.plugins.common.frames import fixes_scale, in_known_frame, moved
 from recon.plugins.common.wording import list_names
 from recon.plugins.refine.level.cues import gather_cues
 from recon.plugins.refine.level.gps import fit_gps
