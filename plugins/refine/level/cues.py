@@ -105,7 +105,8 @@ def gather_cues(scene: Scene, views: Array) -> Cues:
 
 def _find_planes(points: Array, origins: Array, thickness: float) -> tuple[Array, Array]:
     """By sequential RANSAC: the largest planes' normals toward the points' cameras, and their fractions of points."""
-    rng, count, normals, fractions = np.random.default_rng(0), len(points), [], []
+    rng, count = np.random.default_rng(0), len(points)
+    normals, fractions = list[Array](), list[float]()
     while len(normals) < _PLANES and len(points) > max(0.1 * count, 10):
         first, second, third = points[rng.integers(len(points), size=(3, _PLANE_TRIALS))]
         trials = unit(np.cross(second - first, third - first))

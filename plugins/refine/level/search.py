@@ -44,7 +44,7 @@ def _sphere(count: int) -> Array:
 
 def _descend(cost: Cost, direction: Array) -> Array:
     """The nearest minimum, by Newton's method in the tangent plane with a line search."""
-    stencil = _STEP * np.stack(np.mgrid[-1:2, -1:2], axis=-1).reshape(-1, 2)
+    stencil = _STEP * np.mgrid[-1:2, -1:2].reshape(2, -1).T
     for _ in range(_ITERATIONS):
         tangents = np.linalg.svd(direction[None])[2][1:]
         near = cost(unit(direction + stencil @ tangents)).reshape(3, 3)
