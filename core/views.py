@@ -42,7 +42,7 @@ class Views(Table):
     upright: Array
     """The EXIF orientation code that shows the view's pixels upright."""
     time: Array
-    """Seconds into a video; NaN for a photo."""
+    """Seconds into a video, or the timestamp in a photo's name; otherwise NaN."""
     gps: Array
     """Latitude, longitude and altitude; NaN where unknown."""
     known_pose: Array

@@ -111,11 +111,18 @@ def load_pipeline(name: str | Path, registry: Registry) -> Pipeline:
 
 
 def starting_from_model(pipeline: Pipeline) -> Pipeline:
-    """With poses taken from a model, and without the steps whose only job was to give them."""
+    """With poses taken from a model, and without the steps whose only job was to give them.
+
+    The view graph is still built, but last, as evidence for the verdict.
+    """
+    evidence = [spec for spec in pipeline.specs if spec.kind in ("retrieve", "graph")]
+    if evidence and not pipeline.names("graph"):
+        evidence.append(Spec("graph", DEFAULT_STEPS["graph"]))
     for kind in _POSE_KINDS:
         pipeline = pipeline.using(kind, [])
-    specs = (Spec("source", "model", s.options) if s.kind == "source" else s for s in pipeline.specs)
-    return Pipeline(pipeline.name, pipeline.description, tuple(specs))
+    specs = [Spec("source", "model", s.options) if s.kind == "source" else s for s in pipeline.specs]
+    end = next(index for index, spec in enumerate(specs) if spec.kind in ("assess", "export", *TOOL_KINDS))
+    return Pipeline(pipeline.name, pipeline.description, (*specs[:end], *evidence, *specs[end:]))
 
 
 def add_default_steps(pipeline: Pipeline, chosen: Collection[str] = ()) -> Pipeline:

@@ -5,7 +5,7 @@ import numpy as np
 from recon.core import Array, Context, Scene
 from recon.plugins.assess.flags import BENT, MISFIT, PURE_ROTATION
 from recon.plugins.common.adjusting import TOO_FEW_POINTS
-from recon.plugins.common.diagnosis import ONLY_TURNS
+from recon.plugins.common.diagnosis import ADD_A_NETWORK, ONLY_TURNS
 from recon.plugins.common.wording import list_names
 
 _MAX_MODELS = 5  # that get a line each
@@ -26,10 +26,6 @@ _PIN_DISTORTION = (
     "intrinsics, or add views from other directions, such as oblique ones of flat ground."
 )
 _SHOOT_MORE = "Shoot more around {}: small steps sideways, with two thirds of each view in the next."
-_TRY_A_NETWORK = (
-    "A network may register views that matching cannot. `recon models install da3` adds one, but that is "
-    "experimental: recon's adapter for it has never been run with the trained weights."
-)
 
 
 def advise(scene: Scene, context: Context, flags: Array, fisheye: bool, inverted: bool) -> tuple[str, ...]:
@@ -55,5 +51,5 @@ def advise(scene: Scene, context: Context, flags: Array, fisheye: bool, inverted
     for index, views in enumerate(scene.poses.models[1 : 1 + _MAX_MODELS], 1):
         advice.append(f"Model {index} has {names[views[0]]}. If it belongs with model 0, shoot the way between them.")
     if (unmatched | (component > 0)).any() and not context.tool("backbone").uses_network(context):
-        advice.append(_TRY_A_NETWORK)
+        advice.append(ADD_A_NETWORK)
     return tuple(advice)

@@ -37,8 +37,7 @@ class Auto(Assessor):
         misfit = f"the known poses of {list_names(scene.views.name[misfits].tolist())} do not fit the images"
         damaged = scene.inputs.select((scene.inputs.role != "") & (scene.inputs.fraction < 1))
         faults: dict[str, object] = {
-            f"only {fraction:.0%} of {name} could be read": True
-            for name, fraction in zip(damaged.name, damaged.fraction, strict=True)
+            f"{name} is damaged: {reason}": True for name, reason in zip(damaged.name, damaged.reason, strict=True)
         }
         faults |= {
             f"{unregistered} of {count} images were left out": unregistered,

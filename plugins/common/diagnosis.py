@@ -8,8 +8,8 @@ ONLY_TURNS = (
     "The camera only turns, or hardly moves, so depth cannot be measured. Walk around the subject as you shoot."
 )
 ADD_A_NETWORK = (
-    "A network may place views that matching cannot. `recon models install da3` adds one, "
-    "but recon has never been run with its trained weights."
+    "A network may register views that matching cannot. `recon models install da3` adds one, but that is "
+    "experimental: recon has never been run with its trained weights."
 )
 
 

@@ -24,7 +24,8 @@ class Ply(Exporter):
 
 @dataclass(frozen=True)
 class Tum(Exporter):
-    """The trajectory as TUM rows, in tum/0.txt. A view with no time of its own gets its place in the order."""
+    """The trajectory as TUM rows, in tum/0.txt. A view's time is that in its video or the timestamp in its name,
+    or else its place in the order."""
 
     def write(self, scene: Scene, context: Context, folder: Path) -> None:
         times = np.where(np.isfinite(scene.views.time), scene.views.time, np.arange(len(scene.views)))

@@ -115,5 +115,6 @@ def test_a_fold_is_noticed_whichever_stages_made_it(scenes, tmp_path, name, use)
     scene = pipelines.run(name, scenes / "cereal", tmp_path, use=use)
     first, last = (scene.tracks.total(np.isin(scene.tracks.view, views)) > 0 for views in ([0, 1], [23, 24]))
     assert (first & last).sum() > 0.02 * min(first.sum(), last.sum())
-    assert report(tmp_path)["verdict"] == "unsound"
-    assert sum("repeated structure" in (view["flag"] or "") for view in report(tmp_path)["views"]) > 12
+    again = pipelines.run("gluemap-fast", scenes / "cereal", tmp_path / "again", start=tmp_path / "sparse/0")
+    for found in (scene.assessment, again.assessment):
+        assert found.verdict == "unsound" and sum("repeated structure" in flag for flag in found.flags) > 12
