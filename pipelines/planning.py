@@ -113,9 +113,9 @@ def load_pipeline(name: str | Path, registry: Registry) -> Pipeline:
 def starting_from_model(pipeline: Pipeline) -> Pipeline:
     """With poses taken from a model, and without the steps whose only job was to give them.
 
-    The view graph is still built, but last, as evidence for the verdict.
+    A pipeline that makes tracks has features anyway. It builds the view graph last, as evidence for the verdict.
     """
-    evidence = [spec for spec in pipeline.specs if spec.kind in ("retrieve", "graph")]
+    evidence = [spec for spec in pipeline.specs if spec.kind in ("retrieve", "graph") and pipeline.names("tracks")]
     if evidence and not pipeline.names("graph"):
         evidence.append(Spec("graph", DEFAULT_STEPS["graph"]))
     for kind in _POSE_KINDS:
