@@ -13,7 +13,7 @@ from recon.geometry.adjustment import Adjustment, adjust
 from recon.geometry.arrays import offsets_of
 from recon.geometry.bundle import Bundle
 from recon.geometry.estimation import focals_from_fundamentals
-from recon.plugins.calibrate.groups import choose_chunks, choose_groups, reconstruct_groups
+from recon.plugins.calibrate.groups import choose_chunks, choose_groups, reconstruct_group
 from recon.plugins.common.calibration.camera_models import focal_std, required_intrinsics, select_camera_model
 from recon.plugins.common.mapping.registration import LOSS
 
@@ -36,13 +36,14 @@ class Auto(Calibrator):
     """The most groups. It stops earlier once the focal lengths are known to 1%."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
-        cameras, video = scene.cameras, not len(scene.candidates)
+        cameras, video = _with_focals_from_pairs(scene).cameras, not len(scene.candidates)
         shared = (np.bincount(scene.views.camera, minlength=len(cameras)) >= _MIN_VIEWS) & (cameras.doubt > 0)
         wanted, votes, models, weights = shared.copy(), np.zeros(len(cameras)), [], [np.zeros(len(cameras))]
         groups = choose_chunks(scene, self.groups) if video else choose_groups(scene, wanted, self.group_size)
         groups = islice(groups, self.groups)
         while wanted.any() and (batch := list(islice(groups, _GROUPS_AT_ONCE))):
-            for views, model in reconstruct_groups(scene, context, batch, video):
+            tasks = ((scene.group(views, video), views, cameras, scene.views.camera[views]) for views in batch)
+            for views, model in filter(None, context.map("calibrating", reconstruct_group, tasks)):
                 registered = np.bincount(scene.views.camera[views], model.registered, len(cameras))
                 if len(model.cameras) > len(cameras):
                     votes += registered * cameras.assumed

@@ -21,7 +21,8 @@ from recon.plugins.common.pairs import group_matches
 
 log = logging.getLogger(__name__)
 
-_START_FOCALS = 0.6, 1.1, 2.2  # times the guess from the image size: a wide, a normal and a long lens
+_START_FOCALS = 1.1, 2.2, 0.6  # times the guess from the image size: a normal, a long and a wide lens
+_MAX_CONFIRMING_CHANGE = 0.05  # of the log focal length
 _MIN_SPLIT_GAIN = 1.2  # in score; the whole model decides on finer differences between the views
 
 
@@ -45,24 +46,24 @@ def choose_chunks(scene: Scene, count: int) -> Iterator[Array]:
     return (chunks[index] for index in np.random.default_rng(0).permutation(spread(len(chunks), count)))
 
 
-def reconstruct_groups(scene: Scene, context: Context, groups: list[Array], video: bool) -> list[tuple[Array, Bundle]]:
-    """The views and the best model of each group that gives one. A model may have split the scene's cameras."""
-    gathered = context.map("matching", _gather, ((scene.group(views, video),) for views in groups))
-    groups = [views[rows] for views, (rows, _) in zip(groups, gathered, strict=True)]
-    cameras, tasks, owners = scene.cameras, [], []
-    for index, views in enumerate(groups):
-        for ratio in _START_FOCALS if cameras.guessed_focal[scene.views.camera[views]].any() else [1]:
-            start = cameras.with_focal(cameras.focal * np.where(cameras.guessed_focal, ratio, 1))
-            tasks.append((gathered[index][1], start, scene.views.camera[views]))
-            owners.append(index)
-    found, best = context.map("calibrating", _reconstruct, tasks), {}
-    for index, own in indices_by(np.array(owners)).items():
-        if model := max(filter(None, (found[row] for row in own)), key=score_model, default=None):
-            best[index] = model
-    tasks_again = ((gathered[index][1], model, cameras) for index, model in best.items())
-    return list(
-        zip((groups[index] for index in best), context.map("calibrating", _reconsider, tasks_again), strict=True)
-    )
+def reconstruct_group(
+    context: Context, group: Group, views: Array, cameras: Cameras, camera: Array
+) -> tuple[Array, Bundle] | None:
+    """The views that were used of those in a group, and their best model, which may have split the cameras.
+
+    `cameras` are the scene's, and `camera` is the row of each of the group's views. Several focal lengths are
+    tried, until a model confirms its own.
+    """
+    rows, correspondences = _gather(context, group)
+    camera, models = camera[rows], []
+    focals = [np.where(cameras.guessed_focal, ratio * cameras.prior[:, 0], cameras.focal) for ratio in _START_FOCALS]
+    for focal in [cameras.focal, *focals] if cameras.guessed_focal[camera].any() else [cameras.focal]:
+        model = reconstruct_incrementally(correspondences, cameras.with_focal(focal), camera, starts=1)
+        if model and _confirms(correspondences, model, focal):
+            return views[rows], model
+        models.append(model)
+    model = max(filter(None, models), key=score_model, default=None)
+    return (views[rows], _reconsider(correspondences, model, cameras)) if model else None
 
 
 def _gather(context: Context, group: Group) -> tuple[Array, Correspondences]:
@@ -74,18 +75,22 @@ def _gather(context: Context, group: Group) -> tuple[Array, Correspondences]:
     return np.arange(len(group.views)), correspondences.thin(MATCHES_PER_PAIR)
 
 
-def _reconstruct(context: Context, correspondences: Correspondences, cameras: Cameras, camera: Array) -> Bundle | None:
-    return reconstruct_incrementally(correspondences, cameras, camera, starts=1)
+def _confirms(correspondences: Correspondences, model: Bundle, focal: Array) -> bool:
+    """Whether a model has most views, kept the focal lengths, and fits the matches as well as their own pairs do."""
+    change = np.abs(np.log(model.cameras.focal / focal)).max()
+    excess = np.nanmedian(correspondences.errors(model) / correspondences.noise[correspondences.pair].clip(1e-9))
+    return bool(model.registered.mean() > 0.5 and change < _MAX_CONFIRMING_CHANGE and excess < 1)
 
 
-def _reconsider(context: Context, correspondences: Correspondences, model: Bundle, given: Cameras) -> Bundle:
+def _reconsider(correspondences: Correspondences, model: Bundle, given: Cameras) -> Bundle:
     """Start again from a model's intrinsics if some pairs contradict it, and try it with a camera for each view."""
     if not agrees_with_pairs(correspondences, model):
         again = reconstruct_incrementally(correspondences, model.cameras, model.camera)
         model = max(model, again or model, key=score_model)
     if not given.assumed[model.camera].any():
         return model
-    start = model.replace(cameras=given).split_cameras(given.assumed, np.arange(len(model.camera)))
+    guessed = given.with_focal(np.where(given.assumed, given.prior[:, 0], given.focal))
+    start = model.replace(cameras=guessed).split_cameras(given.assumed, np.arange(len(model.camera)))
     separate = reconstruct_incrementally(correspondences, start.cameras, start.camera, starts=1)
     if separate is None or score_model(separate) <= score_model(model):
         return model
