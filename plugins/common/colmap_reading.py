@@ -32,11 +32,6 @@ def quiet_pycolmap() -> Any:
     return pycolmap
 
 
-def pycolmap_message(error: Exception) -> str:
-    """One of pycolmap's errors, without the place in its source."""
-    return str(error).split("] ")[-1].strip()
-
-
 def model_folder(path: Path) -> Path:
     """The model at `path`, or the first one below it."""
     for folder in (path, path / "0", path / "sparse" / "0", path / "sparse"):
