@@ -76,7 +76,7 @@ class LocalModel(Record):
     rays: Array | None = None
     """(n, rows, columns, 4), if the backbone predicts rays: each one in its camera's frame, and its confidence."""
     triangulated: bool = False
-    """Whether it rests on matches alone, so that a model of all the matches can overrule it."""
+    """Whether its poses rest on matches, so that a model of all the matches can overrule it."""
 
     def __len__(self) -> int:
         return len(self.view)

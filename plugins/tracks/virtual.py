@@ -45,7 +45,8 @@ class Virtual(Tracker):
         placed = {
             index: in_frame(model, similarity)
             for index, model in enumerate(scene.locals)
-            if (self.views == "all" or is_dense(model)) and (similarity := world_from_local(model, scene)) is not None
+            if (self.views == "all" or (is_dense(model) and not model.triangulated))
+            and (similarity := world_from_local(model, scene)) is not None
         }
         edges = scene.edges.select(
             np.isin(scene.edges.local, list(placed)) & (component[:, 0] == component[:, 1]) & (component[:, 0] >= 0)

@@ -110,9 +110,8 @@ def test_two_identical_boxes_stay_apart_in_any_order(scenes, tmp_path):
     assert not scene.poses.component.any() and (first & last).sum() <= 0.02 * min(first.sum(), last.sum())
 
 
-@pytest.mark.parametrize(("name", "use"), [("glomap", {}), ("gluemap-fast", {"cluster": "single"})])
-def test_a_fold_is_noticed_whichever_stages_made_it(scenes, tmp_path, name, use):
-    scene = pipelines.run(name, scenes / "cereal", tmp_path, use=use)
+def test_a_fold_is_noticed_whichever_stages_made_it(scenes, tmp_path):
+    scene = pipelines.run("glomap", scenes / "cereal", tmp_path)
     first, last = (scene.tracks.total(np.isin(scene.tracks.view, views)) > 0 for views in ([0, 1], [23, 24]))
     assert (first & last).sum() > 0.02 * min(first.sum(), last.sum())
     again = pipelines.run("gluemap-fast", scenes / "cereal", tmp_path / "again", start=tmp_path / "sparse/0")

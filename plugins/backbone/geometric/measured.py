@@ -42,9 +42,8 @@ def reconstruct_measured(group: Group, context: Context, maps: list[DepthMap]) -
     depth, confidence = map(np.stack, zip(*grids, strict=True))
     no_ratios = ScaleRatios(np.empty((0, 2), int), np.empty(0), np.empty(0))
     poses = average_motions(len(views), motions, no_ratios, np.median(depth)[None])
-    return LocalModel(
-        views, poses, cameras.select(views), depth, confidence.astype(np.float16), "geometric, with depth"
-    )
+    confidence, name = confidence.astype(np.float16), "geometric, with depth"
+    return LocalModel(views, poses, cameras.select(views), depth, confidence, name, triangulated=True)
 
 
 def _calibrated(cameras: Cameras, pairs: Array, found: list[TwoViewGeometry], depths: list[Array]) -> Cameras:
