@@ -19,7 +19,7 @@ MAX_ERROR = 0.002  # the mean reprojection error, as a fraction of the image dia
 _MIN_OBSERVATIONS = 30
 _MIN_CONFIRMED = 15  # observations of points that a third view sees
 _MAX_ROTATION_STD_DEG = 0.25  # no residual shows a bias that the poses have absorbed, so the true error is larger
-_MAX_BEND_DEG = 1.0
+_MAX_BEND_DEG = 2.0  # the estimate errs on the high side, and grows along any long path
 _MIN_TRIANGULATION_ANGLE_DEG = 3.5
 _MIN_TRAVEL = 0.15  # of the distance to the points
 

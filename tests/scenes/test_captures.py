@@ -34,6 +34,7 @@ def test_a_drive(scenes, tmp_path):
     pipelines.run("grf", scenes / "kitti00", tmp_path)
     figures = pipelines.evaluate(tmp_path, scenes / "kitti00/truth")
     assert figures["registered"] == 1700 and figures["ate"] < 1.6 and report(tmp_path)["loops"]
+    assert report(tmp_path)["verdict"] == "sound"
 
 
 def test_every_fifth_frame_of_a_drive_is_one_model(scenes, tmp_path):
