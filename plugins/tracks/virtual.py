@@ -42,10 +42,12 @@ class Virtual(Tracker):
 
     def run(self, scene: Scene, context: Context) -> Scene:
         component = scene.poses.component[scene.edges.pairs]
+        # A model that rests on matches tells nothing that the real tracks do not, once there are any.
+        redundant = [model.triangulated and not scene.tracks.virtual.all() for model in scene.locals]
         placed = {
             index: in_frame(model, similarity)
             for index, model in enumerate(scene.locals)
-            if (self.views == "all" or (is_dense(model) and not model.triangulated))
+            if (self.views == "all" or (is_dense(model) and not redundant[index]))
             and (similarity := world_from_local(model, scene)) is not None
         }
         edges = scene.edges.select(
