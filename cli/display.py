@@ -13,8 +13,8 @@ from recon.cli.listing import name_broken_plugins
 from recon.core import Scene
 from recon.core.inventory import Inventory
 from recon.pipelines import Progress
-from recon.plugins.common.diagnosis import unregistered_images
-from recon.plugins.common.results import real_bundle
+from recon.plugins.common.results.diagnosis import explain_unregistered
+from recon.plugins.common.results.models import real_bundle
 
 out, err = (
     Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True) for stderr in (False, True)
@@ -77,7 +77,7 @@ def print_summary(scene: Scene, folder: Path) -> None:
     error = f", mean reprojection error {bundle.errors.mean():.2f} px" if len(bundle.tracks) else ""
     out.print(f"Registered {sum(sizes)} of {len(scene.views)} views{parts}: {len(bundle.tracks):,} points{error}.")
     exports = [step["name"] for step in steps if step["kind"] == "export"]
-    left_out = unregistered_images(scene)
+    left_out = explain_unregistered(scene)
     _print_inventory(scene.inputs, said=set(list(left_out.values())[:_MOST_LISTED]))
     for name, reason in list(left_out.items())[:_MOST_LISTED]:
         out.print(f"Left out {name}: {reason}.")

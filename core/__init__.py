@@ -31,12 +31,13 @@ from recon.core.view_graph import Candidates, PairConfiguration, PairStatus
 from recon.core.views import View, Views
 from recon.geometry.arrays import Array
 from recon.geometry.cameras import Cameras
-from recon.geometry.tracks import Tracks
+from recon.geometry.tracks import TrackKind, Tracks
 
 __all__ = [
     "MAX_EFFORT", "Array", "Assessment", "Assessor", "Backbone", "Calibrator", "Cameras", "Candidates", "Clusterer",
     "Context", "DepthEstimator", "DepthMap", "Edges", "Exporter", "Extractor", "Features", "GraphBuilder", "Group",
     "InputError", "Inventory", "Judge", "Linker", "LocalModel", "Mapper", "Matcher", "Merger", "Note",
     "NothingReconstructed", "PairConfiguration", "PairStatus", "PluginError", "Poses", "ReconError", "Refiner",
-    "Retriever", "Scene", "Source", "Stage", "Step", "Tracker", "Tracks", "View", "Views", "hookimpl",
+    "Retriever", "Scene", "Source", "Stage", "Step", "TrackKind", "Tracker", "Tracks", "View", "Views",
+    "hookimpl",
 ]  # fmt: skip

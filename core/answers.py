@@ -109,6 +109,6 @@ class LocalModel(Record):
         """The pixels of local points; NaN behind the camera."""
         return self.cameras.project(row, transform(self.cam_from_local[row], points))
 
-    def miss(self, row: Any, points: Array, pixels: Array) -> Array:
+    def reprojection_error(self, row: Any, points: Array, pixels: Array) -> Array:
         """How far points project from pixels, as a share of the image diagonal; 1 behind the camera."""
         return np.nan_to_num(norm(self.project(row, points) - pixels) / self.cameras.diagonal[row], nan=1.0)

@@ -14,7 +14,7 @@ from recon.geometry.arrays import Array, Record, Table
 from recon.geometry.bundle import Bundle
 from recon.geometry.cameras import Cameras
 from recon.geometry.graphs import largest_first
-from recon.geometry.tracks import Tracks
+from recon.geometry.tracks import TrackKind, Tracks
 
 Part = Literal[
     "views", "cameras", "candidates", "locals", "edges", "poses", "tracks", "constraints", "assessment", "inputs"
@@ -133,9 +133,9 @@ class Scene(Record):
         views = self.views.replace(camera=bundle.camera)
         return self.replace(views=views, cameras=bundle.cameras, poses=poses, tracks=bundle.tracks)
 
-    def with_tracks(self, name: str, tracks: Tracks) -> Self:
+    def with_tracks(self, name: str, tracks: Tracks, kind: TrackKind = TrackKind.REAL) -> Self:
         """With `tracks` as the set of that name, beside the other sets."""
-        named = tracks.replace(name=np.full(len(tracks), name))
+        named = tracks.replace(name=np.full(len(tracks), name), kind=np.full(len(tracks), kind, np.int8))
         return self.replace(tracks=Tracks.concatenate([self.tracks.select(self.tracks.name != name), named]))
 
     def noting(self, text: str, *views: int) -> Self:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 
 from recon.geometry.arrays import Array, Table, ranges
-from recon.geometry.graphs import rows_in
+from recon.geometry.graphs import find_pair_rows
 
 
 class PairStatus(IntEnum):
@@ -52,7 +52,7 @@ class Candidates(Table):
     """(m,) `PairConfiguration`."""
     fundamental: Array
     """(m, 3, 3) from the first view's undistorted pixels to lines in the second; zero without verified matches."""
-    trust: Array
+    confidence: Array
     """(m,) the judge's odds that the pair shows one place and is no doppelganger; 0 until it is judged."""
 
     @classmethod
@@ -67,7 +67,7 @@ class Candidates(Table):
             inliers=np.zeros(count, np.int64),
             configuration=np.full(count, PairConfiguration.UNDEFINED),
             fundamental=np.zeros((count, 3, 3), np.float32),
-            trust=np.zeros(count),
+            confidence=np.zeros(count),
         )
 
     @cached_property
@@ -94,4 +94,4 @@ class Candidates(Table):
     def rows_of(self, pairs: Array) -> Array:
         """The row of each of (n, 2) pairs, in either order, or -1."""
         rows = self.rows_around(np.unique(pairs))
-        return np.append(rows, -1)[rows_in(self.pairs[rows], pairs)]
+        return np.append(rows, -1)[find_pair_rows(self.pairs[rows], pairs)]

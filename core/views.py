@@ -14,7 +14,7 @@ class View(Record):
 
     key: str
     size: tuple[int, int]
-    turn: int
+    exif_orientation: int
     upright: int = field(compare=False)
     name: str = field(compare=False)
     path: str = field(compare=False)
@@ -36,7 +36,7 @@ class Views(Table):
     """The row in the scene's cameras."""
     mask: Array
     """The path of a mask image, or empty."""
-    turn: Array
+    exif_orientation: Array
     """The EXIF orientation code that takes the stored pixels to the view's. It is 1, no change, unless the file is
     mirrored or was rotated away from the sensor that it shares with other views; exports undo it."""
     upright: Array
@@ -47,7 +47,7 @@ class Views(Table):
     """Latitude, longitude and altitude; NaN where unknown."""
     known_pose: Array
     """`cam_from_world` as the user gave it; NaN where unknown."""
-    pose_doubt: Array
+    pose_std: Array
     """The standard deviations of the known pose's rotation, in radians, and of its centre. Zero fixes it."""
 
     @classmethod
@@ -56,12 +56,12 @@ class Views(Table):
         count = len(name)
         defaults = {
             "mask": np.full(count, ""),
-            "turn": np.ones(count, np.int64),
+            "exif_orientation": np.ones(count, np.int64),
             "upright": np.ones(count, np.int64),
             "time": np.full(count, np.nan),
             "gps": np.full((count, 3), np.nan),
             "known_pose": np.full((count, 3, 4), np.nan),
-            "pose_doubt": np.zeros((count, 2)),
+            "pose_std": np.zeros((count, 2)),
         }
         given = {"name": name, "path": [str(p) for p in path], "key": key, "size": size, "camera": camera} | columns
         return cls(**(defaults | {column: np.asarray(values) for column, values in given.items()}))
@@ -70,5 +70,11 @@ class Views(Table):
         width, height = self.size[index].tolist()
         name, path, mask = str(self.name[index]), str(self.path[index]), str(self.mask[index])
         return View(
-            str(self.key[index]), (width, height), int(self.turn[index]), int(self.upright[index]), name, path, mask
+            str(self.key[index]),
+            (width, height),
+            int(self.exif_orientation[index]),
+            int(self.upright[index]),
+            name,
+            path,
+            mask,
         )

@@ -51,7 +51,7 @@ class Adjustment:
 
 def free_intrinsics(cameras: Cameras, *columns: int) -> Array:
     """A mask that frees these intrinsics in every camera that is not fixed."""
-    return (cameras.doubt > 0)[:, None] & np.isin(np.arange(8), columns)
+    return ~cameras.fixed[:, None] & np.isin(np.arange(8), columns)
 
 
 def adjust(bundle: Bundle, adjustment: Adjustment) -> Bundle:
@@ -63,7 +63,7 @@ def adjust(bundle: Bundle, adjustment: Adjustment) -> Bundle:
     return minimize(bundle, problem.cost, problem.linearize, *limits, problem.size, adjustment.name)
 
 
-def unbend(bundle: Bundle, adjustment: Adjustment) -> Bundle | None:
+def escape_bent_minimum(bundle: Bundle, adjustment: Adjustment) -> Bundle | None:
     """A bundle that fits better with other intrinsics, if an adjustment has stalled on the way to them.
 
     Wrong distortion bends a model, and the way back is a curved valley of the cost, along which damped steps only
@@ -79,7 +79,7 @@ def unbend(bundle: Bundle, adjustment: Adjustment) -> Bundle | None:
                 if not steps:
                     return None
                 break
-            trial = trial.triangulated(np.inf)
+            trial = trial.triangulate(np.inf)
             if len(trial.tracks) < _MIN_KEPT * len(bundle.tracks):
                 return None
     except np.linalg.LinAlgError:
@@ -89,7 +89,7 @@ def unbend(bundle: Bundle, adjustment: Adjustment) -> Bundle | None:
     return trial if now < _MAX_COST_RATIO * then else None
 
 
-def resected(bundle: Bundle, loss: Loss, iterations: int = 8) -> Bundle:
+def refine_poses(bundle: Bundle, loss: Loss, iterations: int = 8) -> Bundle:
     """With each pose fitted to its points, and nothing else moved."""
     return adjust(bundle, Adjustment(free_intrinsics(bundle.cameras), loss, iterations, 1e-3, points=False))
 
@@ -103,7 +103,7 @@ def intrinsics_vector(params: Array) -> Array:
 def intrinsics_sigma(cameras: Cameras) -> Array:
     """How far each adjusted intrinsic is expected to lie from its prior."""
     sigma = np.tile([1, 0.1, 1, 1, 0.005, 0.1, 0.003, 0.003], (len(cameras), 1))
-    sigma[:, FOCAL] = np.maximum(cameras.doubt, 1e-6)
+    sigma[:, FOCAL] = np.maximum(cameras.focal_std, 1e-6)
     sigma[:, [CX, CY]] = 0.01 * cameras.diagonal[:, None]
     sigma[cameras.fisheye, D3:] = 0.02
     return sigma
@@ -114,7 +114,7 @@ class Problem:
 
     def __init__(self, bundle: Bundle, adjustment: Adjustment) -> None:
         self.adjustment = adjustment
-        self.seen = bundle.support > 0
+        self.seen = bundle.observation_counts > 0
         movable = np.repeat(self.seen[:, None], 6, axis=1)
         if adjustment.priors:
             movable &= adjustment.priors.sigma > 0
@@ -127,11 +127,11 @@ class Problem:
         self.columns = np.hstack([self.pose_columns, self.camera_columns[bundle.camera]])[:, : self.width]
 
         tracks = bundle.tracks
-        self.imagined = np.flatnonzero(~tracks.in_pixels)
+        self.normalized = np.flatnonzero(~tracks.in_pixels)
         self.structure = tracks.offsets, tracks.point, tracks.view, np.argsort(tracks.view, kind="stable")
         if not adjustment.points:  # then no two views are coupled, as if each observation had its own point
             self.structure = np.arange(len(tracks.view) + 1), np.arange(len(tracks.view)), *self.structure[2:]
-        self.view_starts, self.pairs = offsets_of(bundle.support), np.empty((0, 2), np.int64)
+        self.view_starts, self.pairs = offsets_of(bundle.observation_counts), np.empty((0, 2), np.int64)
         for _ in range(2):  # to count, then to list
             count = reprojection.block_pattern(*self.structure, np.full(len(self.seen), -1), self.pairs)
             self.pairs = np.resize(self.pairs, (count, 2))
@@ -219,7 +219,7 @@ class Problem:
     def _robust(self, function: Callable[[Loss, Array], Array], bundle: Bundle) -> Array:
         squares = np.einsum("ij,ij->i", bundle.residuals, bundle.residuals) * bundle.tracks.weight**2
         values = function(self.adjustment.loss, squares)
-        values[self.imagined] = self.adjustment.virtual * function(_VIRTUAL_LOSS, squares[self.imagined])
+        values[self.normalized] = self.adjustment.virtual * function(_VIRTUAL_LOSS, squares[self.normalized])
         return values
 
     def _priors(self, bundle: Bundle) -> list[Term]:

@@ -83,7 +83,7 @@ def indices_by(labels: Array) -> dict[int, Array]:
     return dict(zip(values.tolist(), np.split(order, starts[1:]), strict=False))
 
 
-def spread(count: int, most: int) -> Array:
+def spaced_indices(count: int, most: int) -> Array:
     """At most `most` indices, evenly spaced over `range(count)`."""
     return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
 

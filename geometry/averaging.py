@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from recon.geometry.arrays import Array, Table, norm
-from recon.geometry.graphs import spanning_tree, walk
+from recon.geometry.graphs import spanning_tree, walk_breadth_first
 from recon.geometry.poses import (
     centres_of,
     exp_rotation,
@@ -112,4 +112,7 @@ def average_centres(rotations: Array, motions: Motions, ratios: ScaleRatios, dep
 def _tree_walk(count: int, pairs: Array, weights: Array) -> list[tuple[int, int, int, bool]]:
     """Down a maximum spanning tree from node 0: node, parent, edge, and whether the edge points that way."""
     tree = spanning_tree(count, pairs, weights)
-    return [(node, parent, tree[e], pairs[tree[e], 0] == parent) for node, parent, e in walk(count, pairs[tree], 0)]
+    return [
+        (node, parent, tree[e], pairs[tree[e], 0] == parent)
+        for node, parent, e in walk_breadth_first(count, pairs[tree], 0)
+    ]

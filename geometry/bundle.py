@@ -11,7 +11,7 @@ from recon.geometry.arrays import Array, Record, norm
 from recon.geometry.cameras import Cameras
 from recon.geometry.poses import centres_of, rotate, transposed
 from recon.geometry.tracks import Tracks
-from recon.geometry.triangulation import parallax, triangulate
+from recon.geometry.triangulation import triangulate, triangulation_angles
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,12 +43,14 @@ class Bundle(Record):
         return norm(self.residuals)
 
     @cached_property
-    def parallax(self) -> Array:
+    def triangulation_angles(self) -> Array:
         """The widest angle between each track's rays, in degrees."""
-        return parallax(self.tracks.offsets, centres_of(self.cam_from_world)[self.tracks.view], self.tracks.xyz)
+        return triangulation_angles(
+            self.tracks.offsets, centres_of(self.cam_from_world)[self.tracks.view], self.tracks.xyz
+        )
 
     @property
-    def support(self) -> Array:
+    def observation_counts(self) -> Array:
         """The number of observations in each view."""
         return np.bincount(self.tracks.view, minlength=len(self.camera))
 
@@ -56,16 +58,16 @@ class Bundle(Record):
         """The leading arguments of the kernels in `reprojection`."""
         params, fisheye = self.cameras.params[self.camera], self.cameras.fisheye[self.camera]
         tracks = self.tracks
-        return self.cam_from_world, params, fisheye, tracks.xyz, tracks.imagined, tracks.point, tracks.view
+        return self.cam_from_world, params, fisheye, tracks.xyz, tracks.normalized, tracks.point, tracks.view
 
-    def triangulated(self, max_error: Array | float) -> Self:
+    def triangulate(self, max_error: Array | float) -> Self:
         """With every real point computed afresh, less the observations that miss it by over `max_error` pixels."""
         tracks = self.tracks
         xyz, kept = self._intersect_rays(max_error)
-        xyz[tracks.imagined] = tracks.xyz[tracks.imagined]
+        xyz[tracks.normalized] = tracks.xyz[tracks.normalized]
         return self.replace(tracks=tracks.replace(xyz=xyz).observed(kept | ~tracks.in_pixels))
 
-    def triangulated_from(self, views: Array, max_error: Array) -> Self:
+    def triangulate_from(self, views: Array, max_error: Array) -> Self:
         """The tracks that the views picked by a mask can triangulate, with their observations in all the others too.
 
         `max_error` is in pixels, for each observation.
@@ -74,10 +76,12 @@ class Bundle(Record):
         xyz, _ = self.replace(tracks=tracks.observed(used, min_views=0))._intersect_rays(max_error[used])
         return self.replace(tracks=tracks.replace(xyz=xyz).select(np.isfinite(xyz[:, 0])))
 
-    def filtered(self, max_error: Array | float, min_parallax: float = 0.0) -> Self:
+    def filter_points(self, max_error: Array | float, min_parallax: float = 0.0) -> Self:
         """Less the real observations off by over `max_error` pixels, and the tracks of too little parallax."""
         bundle = self.replace(tracks=self.tracks.observed((self.errors <= max_error) | ~self.tracks.in_pixels))
-        return bundle.replace(tracks=bundle.tracks.select((bundle.parallax >= min_parallax) | bundle.tracks.imagined))
+        return bundle.replace(
+            tracks=bundle.tracks.select((bundle.triangulation_angles >= min_parallax) | bundle.tracks.normalized)
+        )
 
     def split_cameras(self, which: Array, part: Array) -> Self:
         """With the cameras picked by a mask split, so that only views with one label in `part` still share one."""

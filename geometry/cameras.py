@@ -20,8 +20,8 @@ LAYOUTS: dict[str, list[list[int]]] = {
     "OPENCV": [[column] for column in range(8)],
     "OPENCV_FISHEYE": [[column] for column in range(8)],
 }
-UNKNOWN_FOCAL = 0.7
-"""The doubt of a focal length that is only a guess."""
+GUESSED_FOCAL_STD = 0.7
+"""The `focal_std` of a focal length that is only a guess."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +36,7 @@ class Cameras(Table):
     """The COLMAP model that the user asked for, or `auto` to let the evidence choose."""
     prior: Array
     """`params` as known before reconstruction."""
-    doubt: Array
+    focal_std: Array
     """The standard deviation of the prior's log focal length. Zero fixes all the intrinsics."""
     assumed: Array
     """Whether it is only an assumption that the camera's views share it."""
@@ -45,20 +45,25 @@ class Cameras(Table):
 
     def __post_init__(self) -> None:
         if not self.calibrated.size:
-            object.__setattr__(self, "calibrated", np.zeros(np.shape(self.doubt), bool))
+            object.__setattr__(self, "calibrated", np.zeros(np.shape(self.focal_std), bool))
 
     @classmethod
-    def known(cls, size: Any, params: Any, model: str = "auto", doubt: float = 0.0) -> Self:
+    def known(cls, size: Any, params: Any, model: str = "auto", focal_std: float = 0.0) -> Self:
         """One camera from eight parameters, or from the first four if it has no distortion."""
         row = np.zeros((1, 8))
         row[0, : len(params)] = params
-        return cls(np.array([size], np.int64), row, np.array([model]), row, np.array([doubt]), np.array([False]))
+        return cls(np.array([size], np.int64), row, np.array([model]), row, np.array([focal_std]), np.array([False]))
 
     @classmethod
     def guessed(cls, size: Any, model: str = "auto") -> Self:
         """One camera of which only the image size is known."""
         focal = math.hypot(*size) * (0.36 if model == "OPENCV_FISHEYE" else 0.85)
-        return cls.known(size, [focal, focal, size[0] / 2, size[1] / 2], model, UNKNOWN_FOCAL)
+        return cls.known(size, [focal, focal, size[0] / 2, size[1] / 2], model, GUESSED_FOCAL_STD)
+
+    @property
+    def fixed(self) -> Array:
+        """Which cameras have intrinsics that must not change."""
+        return self.focal_std == 0
 
     @property
     def fisheye(self) -> Array:
@@ -68,7 +73,7 @@ class Cameras(Table):
     @property
     def guessed_focal(self) -> Array:
         """Which cameras have a focal length that is only a guess from the image size."""
-        return (self.doubt >= UNKNOWN_FOCAL) & ~self.calibrated & ~self.fisheye
+        return (self.focal_std >= GUESSED_FOCAL_STD) & ~self.calibrated & ~self.fisheye
 
     @property
     def focal(self) -> Array:

@@ -78,7 +78,7 @@ def focals_from_fundamentals(cameras: Cameras, pairs: Array, matrices: Array, we
     shifts[:, :2, 2] = cameras.params[:, 2:4]
     centred = transposed(shifts[pairs[:, 1]]) @ matrices @ shifts[pairs[:, 0]]
     focals, log_ratios, ends = cameras.focal.copy(), np.linspace(-1.2, 1.8, 61), indices_by(pairs.ravel())
-    unknown = [c for c in ends if cameras.doubt[c] > 0 and not cameras.fisheye[c] and not cameras.calibrated[c]]
+    unknown = [c for c in ends if cameras.focal_std[c] > 0 and not cameras.fisheye[c] and not cameras.calibrated[c]]
     for camera in unknown * min(len(unknown), 3):
         own = np.unique(ends[camera] // 2)[:500]
         trials = cameras.prior[camera, 0] * np.exp(log_ratios)
@@ -88,7 +88,7 @@ def focals_from_fundamentals(cameras: Cameras, pairs: Array, matrices: Array, we
         gram = essential @ transposed(essential)
         # The squared relative gap between the two squared singular values.
         gap = 2 * (gram**2).sum((2, 3)) / np.trace(gram, axis1=2, axis2=3) ** 2 - 1
-        cost = (weights[own] * np.log1p(np.abs(gap) / 0.02**2)).sum(1) + (log_ratios / cameras.doubt[camera]) ** 2
+        cost = (weights[own] * np.log1p(np.abs(gap) / 0.02**2)).sum(1) + (log_ratios / cameras.focal_std[camera]) ** 2
         focals[camera] = trials[cost.argmin()]
     return focals
 

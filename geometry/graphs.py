@@ -20,7 +20,7 @@ def pairs_apart(count: int, gaps: Iterable[int]) -> Array:
     return np.concatenate([np.arange(max(count - gap, 0))[:, None] + np.array([0, gap]) for gap in gaps])
 
 
-def components(count: int, pairs: Array) -> Array:
+def label_components(count: int, pairs: Array) -> Array:
     """Each node's connected component, numbered from the largest."""
     return largest_first(scipy.sparse.csgraph.connected_components(adjacency(count, pairs), directed=False)[1])
 
@@ -36,7 +36,7 @@ def pair_keys(pairs: Array) -> Array:
     return (pairs.min(1).astype(np.int64) << 32) + pairs.max(1)
 
 
-def rows_in(known: Array, pairs: Array) -> Array:
+def find_pair_rows(known: Array, pairs: Array) -> Array:
     """The row of `known` that holds each unordered pair, or -1. Append a default to a column, and these index it."""
     keys, wanted = np.append(pair_keys(known), np.iinfo(np.int64).max), pair_keys(pairs)
     order = np.argsort(keys, kind="stable")
@@ -57,7 +57,7 @@ def spanning_tree(count: int, pairs: Array, weights: Array) -> Array:
     return edges[np.sort(scipy.sparse.csgraph.minimum_spanning_tree(ranks).data).astype(np.int64) - 1]
 
 
-def walk(count: int, pairs: Array, root: int) -> list[tuple[int, int, int]]:
+def walk_breadth_first(count: int, pairs: Array, root: int) -> list[tuple[int, int, int]]:
     """Breadth first from `root`: each node reached, with its parent and the index of the edge between them."""
     order, parents = scipy.sparse.csgraph.breadth_first_order(adjacency(count, pairs), root, directed=False)
     index = {frozenset(pair): edge for edge, pair in enumerate(pairs.tolist())}
@@ -85,10 +85,10 @@ def _climb(count: int, forest: Array, ends: Array, steps: int) -> Iterator[tuple
 
     Edges beyond those of the forest lead from its roots to a common one.
     """
-    roots = np.unique(components(count, forest), return_index=True)[1]
+    roots = np.unique(label_components(count, forest), return_index=True)[1]
     joined = np.vstack([forest, np.column_stack([roots, np.full_like(roots, count)])])
     parents, depths, upward = np.full(count + 1, count), np.zeros(count + 1, int), np.zeros(count + 1, int)
-    for node, parent, edge in walk(count + 1, joined, count):
+    for node, parent, edge in walk_breadth_first(count + 1, joined, count):
         parents[node], depths[node], upward[node] = parent, depths[parent] + 1, edge
     ends = ends.copy()
     for _ in range(steps):
@@ -100,7 +100,7 @@ def _climb(count: int, forest: Array, ends: Array, steps: int) -> Iterator[tuple
         ends[deeper] = parents[ends[deeper]]
 
 
-def within(graph: Any, node: int, hops: int) -> Array:
+def nodes_within(graph: Any, node: int, hops: int) -> Array:
     """The nodes up to so many edges from one, in a matrix from `adjacency`."""
     nodes = np.array([node])
     for _ in range(hops):
@@ -123,7 +123,7 @@ def path_lengths(count: int, pairs: Array, lengths: Array, ends: Array) -> Array
     return found
 
 
-def best_ranks(ends: Array, scores: Array) -> Array:
+def rank_edges_by_node(ends: Array, scores: Array) -> Array:
     """Each edge's place among the edges of each of its ends, as (m, 2); 0 for an end's best."""
     return rank_within(ends.ravel(), np.repeat(scores, 2)).reshape(-1, 2)
 

@@ -1,7 +1,8 @@
 """3D points with their observations, as offsets into flat arrays."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from enum import IntEnum
 from functools import cached_property
 from typing import Any, Self
 
@@ -10,10 +11,18 @@ import numpy as np
 from recon.geometry.arrays import Array, Record, offsets_of
 from recon.geometry.jit import kernel
 
-VIRTUAL = ("virtual", "rays")
-"""The sets of tracks that are constraints, not points of the scene, and are never exported."""
-_PER_POINT = ("xyz", "name")
+_PER_POINT = ("xyz", "name", "kind")
 _PER_OBSERVATION = ("view", "pixels", "weight")
+
+
+class TrackKind(IntEnum):
+    """What a track stands for. Only real tracks are points of the scene, and only they are exported."""
+
+    REAL = 0
+    VIRTUAL = 1
+    """GLUEMAP's constraint from a local model's depth. Its observations are normalized image coordinates."""
+    RAY = 2
+    """GRF-Recon's constraint from a keyframe's ray."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +40,12 @@ class Tracks(Record):
     """Each observation's position."""
     weight: Array
     """One over each observation's expected error in pixels."""
+    kind: Array = field(default_factory=lambda: np.empty(0, np.int8))
+    """Each track's `TrackKind`. By default, all are real."""
+
+    def __post_init__(self) -> None:
+        if not self.kind.size:
+            object.__setattr__(self, "kind", np.zeros(np.shape(self.name), np.int8))
 
     @classmethod
     def from_labels(cls, label: Array, view: Array, pixels: Array, weight: Array, name: str = "") -> Self:
@@ -79,18 +94,18 @@ class Tracks(Record):
     @cached_property
     def virtual(self) -> Array:
         """Which tracks are not real points."""
-        return np.isin(self.name, VIRTUAL)
+        return self.kind != TrackKind.REAL
 
     @cached_property
-    def imagined(self) -> Array:
+    def normalized(self) -> Array:
         """Which are GLUEMAP's virtual tracks. They say nothing of a lens: their `pixels` are points of the plane
         z = 1, even outside the image or for a point behind the camera."""
-        return self.name == VIRTUAL[0]
+        return self.kind == TrackKind.VIRTUAL
 
     @cached_property
     def in_pixels(self) -> Array:
-        """Which observations are pixels of an image: those of the tracks that are not `imagined`."""
-        return ~self.imagined[self.point]
+        """Which observations are pixels of an image: those of the tracks that are not `normalized`."""
+        return ~self.normalized[self.point]
 
     def total(self, values: Array) -> Array:
         """For each track, the sum of a value given for each observation."""

@@ -24,7 +24,7 @@ def triangulate_pairs(origins: Array, rays: Array, max_error: Array | float = np
     return triangulate(2 * np.arange(len(rays) + 1), origins.reshape(-1, 3), rays.reshape(-1, 3), errors)[0]
 
 
-def parallax(offsets: Array, origins: Array, points: Array) -> Array:
+def triangulation_angles(offsets: Array, origins: Array, points: Array) -> Array:
     """About the widest angle at each point between two of its cameras, in degrees."""
     cosines = np.ones(len(points))
     _widest(offsets, unit(np.repeat(points, np.diff(offsets), axis=0) - origins), cosines)

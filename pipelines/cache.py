@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from recon.core import InputError, PluginError
+from recon.core.files import write_atomically
 from recon.pipelines.packing import pack, unpack
-from recon.plugins.common.files import write_atomically
 
 MAX_UNUSED_BYTES = 100_000_000
 """How much the cache keeps of what the last run did not use."""

@@ -10,8 +10,8 @@ from recon.core import NothingReconstructed
 from recon.pipelines.evaluation import evaluate
 from recon.pipelines.progress import Progress
 from recon.pipelines.runner import Location, output_folder, prepare, run
-from recon.plugins.common.colmap_reading import read_model
-from recon.plugins.common.results import real_bundle
+from recon.plugins.common.formats.colmap_reading import read_model
+from recon.plugins.common.results.models import real_bundle
 
 
 def compare(

@@ -6,8 +6,8 @@ import numpy as np
 
 from recon.core import Cameras, InputError, Poses, Scene, Tracks
 from recon.pipelines.output import OutputFolder
-from recon.plugins.common.colmap_reading import read_model
-from recon.plugins.common.results import Model
+from recon.plugins.common.formats.colmap_reading import read_model
+from recon.plugins.common.results.models import Model
 
 MODEL_FOLDER = "sparse"
 
@@ -39,7 +39,7 @@ def adopt_models(scene: Scene, folders: list[Path]) -> Scene:
         if len(set(rows)) < len(rows) or (component[rows] >= 0).any():
             raise InputError(f"{folder} repeats an image, but an export takes only one pose for each.")
         views = scene.views.select(rows)
-        bundle = Model(views, given.bundle).turned(views.turn).bundle
+        bundle = Model(views, given.bundle).turned(views.exif_orientation).bundle
         for name in views.name[(bundle.cameras.size[bundle.camera] != views.size).any(1)]:
             raise InputError(f"The camera of {name} in {folder} does not have the size of that image.")
         cam_from_world[rows], component[rows], camera[rows] = bundle.cam_from_world, index, bundle.camera + len(cameras)

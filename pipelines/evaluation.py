@@ -7,7 +7,7 @@ import numpy as np
 
 from recon.core import Array, InputError
 from recon.geometry.metrics import auc, pair_errors, trajectory_error
-from recon.plugins.common.colmap_reading import read_model
+from recon.plugins.common.formats.colmap_reading import read_model
 
 THRESHOLDS = (1, 3, 5, 20)
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from recon.core import Array, Candidates, PairStatus, Scene, Views
+from recon.core import Array, Candidates, PairStatus, Scene, TrackKind, Views
 
 _SOURCES_OF_FORMAT_1 = ("auto", "folder", "video", "model", "rendered")
 
@@ -16,13 +16,22 @@ def migrate(record: str, fields: dict[str, Any], version: int) -> dict[str, Any]
         inliers, suspected = fields["inliers"], fields["aside"]
         cases = [inliers < 0, inliers == 0, suspected]
         status = np.select(cases, [PairStatus.UNTRIED, PairStatus.REJECTED, PairStatus.SUSPECTED], PairStatus.VERIFIED)
-        kept = {"effort": fields["effort"], "trust": fields["trust"], "inliers": inliers.clip(0), "status": status}
+        kept = {"effort": fields["effort"], "confidence": fields["trust"], "inliers": inliers.clip(0), "status": status}
         return Candidates.untried(fields["pairs"], fields["score"]).fields() | kept
     if version == 1 and record == "LocalModel":
         return fields | {"triangulated": fields["backbone"] == "geometric"}
     if version == 1 and record == "Views":
-        return Views.listed(**fields).fields()
+        return Views.listed(**_rename(fields, turn="exif_orientation", pose_doubt="pose_std")).fields()
+    if version == 1 and record == "Cameras":
+        return _rename(fields, doubt="focal_std")
+    if version == 1 and record == "Tracks":  # the name of a track's set told its kind
+        kind = np.select([fields["name"] == "virtual", fields["name"] == "rays"], [TrackKind.VIRTUAL, TrackKind.RAY])
+        return fields | {"kind": kind.astype(np.int8)}
     return fields
+
+
+def _rename(fields: dict[str, Any], **new_names: str) -> dict[str, Any]:
+    return {new_names.get(name, name): value for name, value in fields.items()}
 
 
 def photo_digests_of_format_1(scene: Scene) -> Array:

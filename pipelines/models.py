@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from recon.core import InputError, NothingReconstructed
+from recon.core.files import write_atomically
 from recon.pipelines.evaluation import evaluate
 from recon.pipelines.progress import Progress
 from recon.pipelines.runner import run
 from recon.pipelines.testing.scenes import after, running_on
 from recon.plugins.backbone.da3 import Da3
-from recon.plugins.common.files import write_atomically
 from recon.plugins.common.networks import store
 from recon.plugins.depth.files import Files
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from recon.core import InputError
 from recon.core.context import WORK_FOLDER
-from recon.plugins.common.files import file_digest, write_atomically
+from recon.core.files import file_digest, write_atomically
 
 # Trainers take a stray .ply for the model's points, and COLMAP takes its poses from a `frames` file if there is one.
 _MISLEADING_STRAYS = ("splat/*", "*/frames.bin", "*/frames.txt", "*/rigs.bin", "*/rigs.txt")

@@ -20,10 +20,10 @@ from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
 from recon.core import Stage, Views
 from recon.core.context import WORK_FOLDER
+from recon.core.files import file_digest
 from recon.geometry.arrays import Array, Record
 from recon.pipelines.migration import migrate
 from recon.pipelines.versions import code_version
-from recon.plugins.common.files import file_digest
 
 FORMAT = 2
 _HEAD = struct.Struct("<6sHII")  # the word "recon", the format, the checksum of the rest, the length of the JSON

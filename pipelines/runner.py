@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from recon.core import Assessor, Exporter, InputError, Scene, Source
+from recon.core.privacy import find_paths, hide_folders
 from recon.core.stages import TOOL_KINDS
 from recon.geometry.parallel import core_count
 from recon.pipelines.cache import MAX_UNUSED_BYTES
@@ -39,8 +40,7 @@ from recon.pipelines.stepping import hide_folders_in, run_cached, run_checked
 from recon.pipelines.stored import SCENE_FILE, StoredRun, digest_photos, load_run, record_place, require_finished, save
 from recon.pipelines.threads import limit_library_threads
 from recon.pipelines.tracing import tracing
-from recon.plugins.common.diagnosis import require_model
-from recon.plugins.common.privacy import find_paths, hide_folders
+from recon.plugins.common.results.diagnosis import require_model
 from recon.plugins.source.rendered import Rendered
 
 log = logging.getLogger(__name__)

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from recon.core import Assessor, PluginError, ReconError, Scene, Step
+from recon.core.privacy import hide_folders
 from recon.pipelines.context import RunContext
 from recon.pipelines.contracts import faults, undeclared_writes
 from recon.pipelines.packing import digest
 from recon.pipelines.planning import Spec
-from recon.plugins.common.privacy import hide_folders
 
 log = logging.getLogger(__name__)
 

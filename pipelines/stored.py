@@ -15,11 +15,11 @@ import numpy as np
 
 from recon.core import Array, Context, InputError, Scene, View
 from recon.core.context import WORK_FOLDER
+from recon.core.files import file_digest, write_atomically
+from recon.core.privacy import is_path, map_leaves
 from recon.pipelines.migration import photo_digests_of_format_1
 from recon.pipelines.packing import pack, unpack
 from recon.pipelines.validation import find_stored_fault
-from recon.plugins.common.files import file_digest, write_atomically
-from recon.plugins.common.privacy import is_path, map_leaves
 
 SCENE_FILE = "scene.recon"
 _PLACE_FILE = f"{WORK_FOLDER}/place"

@@ -9,10 +9,10 @@ from typing import Any, get_args
 import numpy as np
 
 from recon.core import Assessment, Cameras, Exporter, LocalModel, Note, Scene, Tracks, Views
+from recon.core.privacy import find_paths
 from recon.geometry.arrays import Record, Table
 from recon.geometry.cameras import CameraModel
 from recon.pipelines.contracts import faults
-from recon.plugins.common.privacy import find_paths
 
 _TABLES = ("views", "cameras", "candidates", "edges", "poses", "tracks", "inputs")
 _FITTING_KINDS = {"f": "fiu", "i": "iu", "U": "U", "b": "b"}  # of NumPy's dtypes
@@ -83,7 +83,7 @@ def _local_model_faults(model: LocalModel, template: Scene) -> Iterator[str]:
 
 def _track_faults(tracks: Tracks) -> Iterator[str]:
     offsets, observations = tracks.offsets, len(tracks.view)
-    if len(tracks.name) != len(tracks) or len(offsets) != len(tracks) + 1:
+    if not len(tracks.name) == len(tracks.kind) == len(tracks) or len(offsets) != len(tracks) + 1:
         yield "the tracks' columns differ in length"
     if offsets[0] != 0 or offsets[-1] != observations or (offsets[1:] < offsets[:-1]).any():
         yield "the tracks' offsets do not match their observations"
@@ -94,7 +94,7 @@ def _value_faults(scene: Scene) -> Iterator[str]:
     labels = np.unique(component[component != -1])
     if not len(labels) or not np.array_equal(labels, np.arange(len(labels))):
         yield "its models are not numbered from 0"
-    if not np.isin([views.turn, views.upright], range(1, 9)).all():
+    if not np.isin([views.exif_orientation, views.upright], range(1, 9)).all():
         yield "a view has no valid EXIF orientation"
     if not np.array_equal(views.size, scene.cameras.size[views.camera]):
         yield "a view does not have its camera's size"

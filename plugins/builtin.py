@@ -26,7 +26,7 @@ _STAGES = {
     "calibrate": {"auto": "auto:Auto"},
     "cluster": {"mst": "mst:Mst", "stars": "stars:Stars", "single": "single:Single", "chunks": "chunks:Chunks"},
     "merge": {"averaging": "averaging:Averaging", "hierarchical": "hierarchical:Hierarchical", "chain": "chain:Chain"},
-    "link": {"global": "refinement:Global", "loops": "loops:Loops", "rescue": "rescue:Rescue"},
+    "link": {"global": "global_model:Global", "loops": "loops:Loops", "rescue": "rescue:Rescue"},
     "tracks": {
         "sift": "sift:Sift",
         "geosift": "geosift:Geosift",

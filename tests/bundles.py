@@ -7,7 +7,7 @@ import numpy as np
 from recon.core import Tracks
 from recon.geometry.poses import transform
 from recon.plugins.common.mapping.correspondences import Correspondences
-from recon.plugins.common.pairs import TwoViewGeometry
+from recon.plugins.common.pairs.two_view_geometry import TwoViewGeometry
 
 
 def observe(bundle, seed=0, noise=0.3):

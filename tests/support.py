@@ -24,8 +24,8 @@ from recon.geometry.poses import (
 )
 from recon.pipelines.testing import render as render
 from recon.pipelines.testing import true_poses
-from recon.plugins.common.colmap_reading import read_model
-from recon.plugins.common.colmap_writing import write_model
+from recon.plugins.common.formats.colmap_reading import read_model
+from recon.plugins.common.formats.colmap_writing import write_model
 
 RECON = [sys.executable, "-c", "from recon.cli.main import main; main()"]
 

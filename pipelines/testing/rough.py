@@ -7,9 +7,9 @@ import numpy as np
 from recon.core import Array, Tracks
 from recon.geometry.arrays import norm, unit
 from recon.geometry.poses import centres_of, exp_rotation, pose_at
-from recon.plugins.common.colmap_reading import read_model
-from recon.plugins.common.colmap_writing import write_model
-from recon.plugins.common.images import open_image, pixel_grid
+from recon.plugins.common.formats.colmap_reading import read_model
+from recon.plugins.common.formats.colmap_writing import write_model
+from recon.plugins.common.images.reading import open_image, pixel_grid
 
 FOCAL_ERROR = 0.03
 _DEPTH_ERROR = 0.05

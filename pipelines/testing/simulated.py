@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from recon.core import Backbone, Context, Group, InputError, LocalModel, Scene
-from recon.geometry.graphs import components
-from recon.geometry.orientation import turn_image
+from recon.geometry.graphs import label_components
+from recon.geometry.orientation import orient_image
 from recon.geometry.poses import exp_rotation, move_cameras, pose
 from recon.pipelines.packing import digest
 from recon.pipelines.testing.rough import FOCAL_ERROR, rough_depth, rough_poses, true_depth
-from recon.plugins.common.colmap_reading import read_model
-from recon.plugins.common.local_models import GRID, filled, resampled
-from recon.plugins.common.verification import overlaps
-from recon.plugins.source.sensors import matched_by_name
+from recon.plugins.common.formats.colmap_reading import read_model
+from recon.plugins.common.local_models.depth_grids import GRID_SIDE, fill_depth_grid, resample_grids
+from recon.plugins.common.verification.inference import measure_covisibility
+from recon.plugins.source.sensors import match_views_by_name
 
 
 @dataclass(frozen=True)
@@ -27,17 +27,20 @@ class Simulated(Backbone):
 
     def reconstruct(self, group: Group, context: Context) -> LocalModel | None:
         folder, views = context.input, group.views
-        rows, cameras, poses = matched_by_name(views, _truth(folder, digest(folder / "truth")), folder / "truth")
+        rows, cameras, poses = match_views_by_name(views, _truth(folder, digest(folder / "truth")), folder / "truth")
         if len(rows) < 2:
             return None
         try:
-            maps = [turn_image(true_depth(folder, views[row].name), views[row].turn) for row in rows]
+            maps = [orient_image(true_depth(folder, views[row].name), views[row].exif_orientation) for row in rows]
         except FileNotFoundError as error:
             raise InputError(f"backbone.simulated needs the true depth, and {error.filename} does not exist.") from None
-        depth, confidence = map(np.stack, zip(*(filled(resampled(each, (GRID, GRID))) for each in maps), strict=True))
+        depth, confidence = map(
+            np.stack,
+            zip(*(fill_depth_grid(resample_grids(each, (GRID_SIDE, GRID_SIDE))) for each in maps), strict=True),
+        )
         model = LocalModel(rows, poses, cameras, depth, confidence.astype(np.float16), "simulated")
         pairs = np.column_stack(np.nonzero(~np.eye(len(rows), dtype=bool)))
-        part = components(len(rows), pairs[overlaps(model, pairs) > 0.03])
+        part = label_components(len(rows), pairs[measure_covisibility(model, pairs) > 0.03])
 
         rng = np.random.default_rng(int(digest(views.key), 16))
         scale, (turns, shifts) = np.exp(rng.normal()), rng.normal(size=(2, part.max() + 1, 3))

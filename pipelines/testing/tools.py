@@ -14,10 +14,10 @@ from recon.pipelines.contracts import are_rigid
 from recon.pipelines.packing import digest
 from recon.pipelines.testing.rough import true_depth
 from recon.pipelines.testing.scenes import require, true_poses
-from recon.plugins.common.colmap_reading import read_model
-from recon.plugins.common.descriptors import mutual_nearest
-from recon.plugins.common.local_models import GRID, resampled
-from recon.plugins.common.verification import overlaps
+from recon.plugins.common.descriptors.matching import mutual_nearest
+from recon.plugins.common.formats.colmap_reading import read_model
+from recon.plugins.common.local_models.depth_grids import GRID_SIDE, resample_grids
+from recon.plugins.common.verification.inference import measure_covisibility
 
 
 def _truth(scene: Scene, context: RunContext) -> LocalModel:
@@ -99,13 +99,13 @@ def _backbone(scene: Scene, context: RunContext, accurate: bool) -> Any:
     if model and accurate:
         errors = pair_errors(model.cam_from_local, _truth(scene, context).cam_from_local[members[model.view]])
         require(auc(errors, 20) > 75, "its poses are far off: are they cam_from_local, with y down and z forward?")
-        require(overlaps(model, pairs[:1])[0] > 0.3, "its depth does not agree with its poses")
+        require(measure_covisibility(model, pairs[:1])[0] > 0.3, "its depth does not agree with its poses")
     return model
 
 
 def _depth(scene: Scene, context: RunContext, accurate: bool) -> Any:
     truth = _truth(scene, context).select([4, 2, 6, 0])
-    coarse = resampled(truth.depth, (GRID, GRID))
+    coarse = resample_grids(truth.depth, (GRID_SIDE, GRID_SIDE))
     found = context.depth(
         tuple(scene.views[view] for view in truth.view), truth.replace(depth=coarse, confidence=0.8 + 0 * coarse)
     )
@@ -113,7 +113,7 @@ def _depth(scene: Scene, context: RunContext, accurate: bool) -> Any:
         found.depth.ndim == 2 and found.depth.shape == found.confidence.shape, "depth and confidence must be one grid"
     )
     require(0 <= found.confidence.min() <= found.confidence.max() <= 1, "a confidence is out of range")
-    errors = np.abs(found.depth / resampled(truth.depth[0], found.depth.shape) - 1)[found.confidence > 0]
+    errors = np.abs(found.depth / resample_grids(truth.depth[0], found.depth.shape) - 1)[found.confidence > 0]
     require(not accurate or np.median(errors) < 0.1, "its depth is far off: is it along z, in the model's units?")
     return found
 

@@ -4,9 +4,9 @@ import numpy as np
 
 from recon.core import Array, Context, Scene
 from recon.plugins.assess.flags import BENT, MISFIT, PURE_ROTATION
-from recon.plugins.common.adjusting import TOO_FEW_POINTS
-from recon.plugins.common.diagnosis import ADD_A_NETWORK, ONLY_TURNS
-from recon.plugins.common.wording import list_names
+from recon.plugins.common.adjustment.rounds import TOO_FEW_POINTS
+from recon.plugins.common.results.diagnosis import ADD_A_NETWORK, PURE_ROTATION_ADVICE
+from recon.plugins.common.results.wording import list_names
 
 _MAX_MODELS = 5  # that get a line each
 _MAYBE_FISHEYE = (
@@ -32,7 +32,7 @@ def advise(scene: Scene, context: Context, flags: Array, fisheye: bool, inverted
     """A sentence for each cause. `inverted` tells that the known poses would fit as camera-to-world."""
     names, component, advice = scene.views.name, scene.poses.component, []
     if PURE_ROTATION in flags:
-        advice.append(ONLY_TURNS)
+        advice.append(PURE_ROTATION_ADVICE)
     if fisheye:
         advice.append(_MAYBE_FISHEYE)
     if MISFIT in flags:

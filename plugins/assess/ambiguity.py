@@ -3,12 +3,12 @@
 import numpy as np
 
 from recon.core import Array, Candidates, Context, Scene
-from recon.geometry.graphs import components, least_on_path, on_paths, spanning_tree
-from recon.plugins.common.doppelgangers import suspect_doppelgangers
-from recon.plugins.common.local_models import world_model
-from recon.plugins.common.mapping.global_model import MAX_CONTRADICTED
-from recon.plugins.common.verification import MAX_RAY_ERROR, NOISE_RAY_ERROR, ray_errors
-from recon.plugins.common.view_graph import STRONG_INLIERS, fetch_matches
+from recon.geometry.graphs import label_components, least_on_path, on_paths, spanning_tree
+from recon.plugins.common.local_models.depth_grids import build_world_model
+from recon.plugins.common.mapping.correspondences import MAX_CONTRADICTED
+from recon.plugins.common.pairs.doppelgangers import suspect_doppelgangers
+from recon.plugins.common.pairs.view_graph import STRONG_INLIERS, fetch_matches
+from recon.plugins.common.verification.inference import MAX_RAY_ERROR, NOISE_RAY_ERROR, measure_ray_errors
 
 _RIVAL_FRACTION = 0.7  # of the trust in the weakest edge of the path that the model took
 _MAX_ERROR_RATIO = 10  # to the median error of the verified pairs
@@ -17,16 +17,18 @@ _SUBSTITUTE_FRACTION = 0.5  # of the trust in an inconsistent edge
 
 def find_ambiguous_views(scene: Scene, context: Context) -> Array:
     """(views,) which views some trusted matches would put elsewhere."""
-    if scene.candidates.verified.any() and not scene.candidates.trust.any():  # no step has asked the judge
+    if scene.candidates.verified.any() and not scene.candidates.confidence.any():  # no step has asked the judge
         scene = suspect_doppelgangers(scene, context)
     candidates, count = scene.candidates, len(scene.views)
-    known = (candidates.trust > 0) | candidates.verified
+    known = (candidates.confidence > 0) | candidates.verified
     pairs = candidates.select(known & scene.poses.together(candidates.pairs))
-    matched, judged, errors = pairs.inliers > 0, pairs.trust > 0, np.zeros((2, len(pairs)))
+    matched, judged, errors = pairs.inliers > 0, pairs.confidence > 0, np.zeros((2, len(pairs)))
     if not matched.any():
         return np.zeros(count, bool)
     geometries = fetch_matches(scene, context, pairs.select(matched))
-    errors[:, matched] = ray_errors(world_model(scene.replace(locals=())), pairs.pairs[matched], geometries)
+    errors[:, matched] = measure_ray_errors(
+        build_world_model(scene.replace(locals=())), pairs.pairs[matched], geometries
+    )
     contradicts = (pairs.inliers >= STRONG_INLIERS) & (errors.max(0) > 2 * MAX_RAY_ERROR)
     fits = errors[0] <= max(2 * NOISE_RAY_ERROR, _MAX_ERROR_RATIO * np.median(errors[0, pairs.verified]))
     against, total = (
@@ -46,11 +48,11 @@ def _find_contested_views(count: int, judged: Candidates, contradicts: Array) ->
     Any edge on the path between that pair's views may be the false one. Without them all, the largest part stands.
     """
     edges, rivals = judged.select(~contradicts), judged.select(contradicts)
-    edges = edges.select(spanning_tree(count, edges.pairs, edges.trust))
-    weakest = least_on_path(count, edges.pairs, edges.trust, rivals.pairs, count if len(rivals) else 0)
-    ends = rivals.pairs[rivals.trust > _RIVAL_FRACTION * weakest]
-    part = components(count, edges.pairs[~on_paths(count, edges.pairs, ends)])
-    whole = components(count, edges.pairs)
+    edges = edges.select(spanning_tree(count, edges.pairs, edges.confidence))
+    weakest = least_on_path(count, edges.pairs, edges.confidence, rivals.pairs, count if len(rivals) else 0)
+    ends = rivals.pairs[rivals.confidence > _RIVAL_FRACTION * weakest]
+    part = label_components(count, edges.pairs[~on_paths(count, edges.pairs, ends)])
+    whole = label_components(count, edges.pairs)
     largest = np.full(count, count)
     np.minimum.at(largest, whole, part)
     return part != largest[whole]
@@ -61,11 +63,11 @@ def _find_beyond_inconsistent_edges(count: int, judged: Candidates, fits: Array)
 
     Tiles that were matched one tile along fit nearly, so they pass for a true pair until the model is adjusted.
     """
-    flagged, tree = np.zeros(count, bool), spanning_tree(count, judged.pairs, judged.trust)
+    flagged, tree = np.zeros(count, bool), spanning_tree(count, judged.pairs, judged.confidence)
     for edge in tree[~fits[tree]]:
-        holds = fits & (judged.trust > _SUBSTITUTE_FRACTION * judged.trust[edge])
+        holds = fits & (judged.confidence > _SUBSTITUTE_FRACTION * judged.confidence[edge])
         holds[tree[tree != edge]] = True
-        part = components(count, judged.pairs[holds])
+        part = label_components(count, judged.pairs[holds])
         larger, smaller = np.sort(part[judged.pairs[edge]])
         flagged |= (part == smaller) & (smaller != larger)
     return flagged

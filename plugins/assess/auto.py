@@ -10,9 +10,9 @@ from recon.plugins.assess.advice import advise
 from recon.plugins.assess.fisheye import looks_like_fisheye
 from recon.plugins.assess.flags import MAX_ERROR, PURE_ROTATION, flag_views
 from recon.plugins.assess.priors import find_misfits, inverted_poses_fit
-from recon.plugins.common.diagnosis import ONLY_TURNS, unregistered_images
-from recon.plugins.common.results import real_bundle
-from recon.plugins.common.wording import list_names
+from recon.plugins.common.results.diagnosis import PURE_ROTATION_ADVICE, explain_unregistered
+from recon.plugins.common.results.models import real_bundle
+from recon.plugins.common.results.wording import list_names
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ class Auto(Assessor):
     def run(self, scene: Scene, context: Context) -> Scene:
         misfits, bundle = find_misfits(scene), real_bundle(scene)
         flags, inverted = flag_views(scene, context, misfits), inverted_poses_fit(scene, misfits)
-        models, unregistered = scene.poses.models, len(unregistered_images(scene))
+        models, unregistered = scene.poses.models, len(explain_unregistered(scene))
         for cause in np.unique(flags[flags != ""]):
             log.debug("flagged because %s: %s", cause, ", ".join(scene.views.name[flags == cause]))
         count, flagged = int(scene.poses.posed.sum()) + unregistered, np.count_nonzero(flags)
@@ -50,7 +50,9 @@ class Auto(Assessor):
         causes = "; ".join(text for text, present in faults.items() if present)
         advice = advise(scene, context, flags, fisheye, inverted)
         if PURE_ROTATION in flags[models[0]]:
-            found = Assessment("unsound", f"Do not trust this model. {ONLY_TURNS}", flags, (ONLY_TURNS,))
+            found = Assessment(
+                "unsound", f"Do not trust this model. {PURE_ROTATION_ADVICE}", flags, (PURE_ROTATION_ADVICE,)
+            )
         elif not causes:
             found = Assessment(
                 "sound", f"The model can be trusted: all {count} images are placed and well held.", flags

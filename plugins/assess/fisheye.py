@@ -8,7 +8,7 @@ from recon.geometry.adjustment import ASPECT, CX, CY, FOCAL, K1, K2, Adjustment,
 from recon.geometry.arrays import rank_within
 from recon.geometry.bundle import Bundle
 from recon.geometry.solver import Loss
-from recon.plugins.common.adjusting import noise
+from recon.plugins.common.adjustment.rounds import estimate_noise
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ _OBSERVATIONS = 150  # for each view
 def looks_like_fisheye(bundle: Bundle) -> bool:
     """Whether the cameras with strong barrel distortion fit their points clearly better as fisheyes."""
     cameras, tracks = bundle.cameras, bundle.tracks
-    suspect = (cameras.model == "auto") & (cameras.doubt > 0)
+    suspect = (cameras.model == "auto") & ~cameras.fixed
     suspect &= cameras.params[:, 4] * (cameras.diagonal / 2 / cameras.focal) ** 2 < -_MIN_BARREL
     longest = suspect[bundle.camera[tracks.view]] & (
         rank_within(tracks.view, tracks.lengths[tracks.point]) < _OBSERVATIONS
@@ -32,7 +32,10 @@ def looks_like_fisheye(bundle: Bundle) -> bool:
     params[suspect, 4] += 1 / 3
     params[suspect, 5:] = 0
     fisheyes = cameras.replace(params=params, prior=params, model=np.where(suspect, "OPENCV_FISHEYE", cameras.model))
-    sample, loss = bundle.replace(tracks=tracks.select(tracks.total(longest) > 0)), Loss("cauchy", 4 * noise(bundle))
+    sample, loss = (
+        bundle.replace(tracks=tracks.select(tracks.total(longest) > 0)),
+        Loss("cauchy", 4 * estimate_noise(bundle)),
+    )
     adjustment = Adjustment(suspect[:, None] & np.isin(np.arange(8), (FOCAL, ASPECT, CX, CY, K1, K2)), loss, 30, 1e-3)
     fits = [adjust(sample.replace(cameras=each), adjustment) for each in (cameras, fisheyes)]
     pinhole, fisheye = (loss.cost((each.errors * each.tracks.weight) ** 2).sum() for each in fits)

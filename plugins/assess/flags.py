@@ -5,12 +5,12 @@ import numpy as np
 from recon.core import Array, Context, Scene
 from recon.geometry.arrays import norm
 from recon.geometry.bundle import Bundle
-from recon.geometry.graphs import components
+from recon.geometry.graphs import label_components
 from recon.geometry.poses import centres_of
 from recon.plugins.assess.ambiguity import find_ambiguous_views
 from recon.plugins.assess.uncertainty import estimate_rotation_errors
-from recon.plugins.common.frames import pose_priors
-from recon.plugins.common.results import real_bundle, view_errors
+from recon.plugins.common.adjustment.known_poses import pose_priors
+from recon.plugins.common.results.models import real_bundle, view_errors
 
 PURE_ROTATION = "the camera hardly moved"
 MISFIT = "its known pose does not fit the images"
@@ -41,7 +41,7 @@ def flag_views(scene: Scene, context: Context, misfits: Array) -> Array:
     causes = {
         PURE_ROTATION: rotating[component],
         "its matches allow another place, as with repeated structure": find_ambiguous_views(scene, context),
-        "few points hold it": bundle.support < _MIN_OBSERVATIONS,
+        "few points hold it": bundle.observation_counts < _MIN_OBSERVATIONS,
         "no third view confirms its points": (confirmed < _MIN_CONFIRMED) & has_third_view,
         "its points fit badly": view_errors(bundle) > MAX_ERROR * scene.cameras.diagonal[scene.views.camera],
         "it is tied only loosely to the rest": std > _MAX_ROTATION_STD_DEG,
@@ -60,7 +60,7 @@ def _is_pure_rotation(bundle: Bundle, views: Array) -> bool:
         return False
     distance = np.median(norm(tracks.xyz[tracks.point[own]] - centres[tracks.view[own]]))
     travel = 2 * np.sqrt(centres[views].var(0).sum())
-    angle = np.median(bundle.parallax[tracks.point[own]])
+    angle = np.median(bundle.triangulation_angles[tracks.point[own]])
     return bool(angle < _MIN_TRIANGULATION_ANGLE_DEG and travel < _MIN_TRAVEL * distance)
 
 
@@ -73,7 +73,7 @@ def _find_cut_off(bundle: Bundle, component: Array, flagged: Array, anchors: Arr
     held = np.flatnonzero(anchors & ~flagged)
     held = held[np.argsort(component[held], kind="stable")]
     by_anchors = np.column_stack([held[:-1], held[1:]])[np.diff(component[held]) == 0]
-    part = components(len(component), np.vstack([by_points, by_anchors]))
+    part = label_components(len(component), np.vstack([by_points, by_anchors]))
     largest = np.full(component.max() + 2, len(component))
     np.minimum.at(largest, component[~flagged], part[~flagged])
     return part != largest[component]

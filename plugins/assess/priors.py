@@ -4,8 +4,8 @@ import numpy as np
 
 from recon.core import Array, Scene
 from recon.geometry.poses import invert
-from recon.plugins.common.anchors import MAX_PRIOR_SIGMAS, find_anchors
-from recon.plugins.common.frames import in_known_frame, pose_errors
+from recon.plugins.common.adjustment.anchors import MAX_PRIOR_SIGMAS, find_anchors
+from recon.plugins.common.adjustment.known_poses import align_to_known_poses, pose_errors
 
 _ROUNDING = 1e-5  # radians, or units of the known poses
 
@@ -16,8 +16,8 @@ def find_misfits(scene: Scene) -> Array:
     judged = np.isfinite(given[:, 0, 0]) & scene.poses.posed
     if not judged.any():
         return judged
-    errors = pose_errors(in_known_frame(scene).poses.cam_from_world, given)
-    return judged & (errors > MAX_PRIOR_SIGMAS * scene.views.pose_doubt + _ROUNDING).any(1)
+    errors = pose_errors(align_to_known_poses(scene).poses.cam_from_world, given)
+    return judged & (errors > MAX_PRIOR_SIGMAS * scene.views.pose_std + _ROUNDING).any(1)
 
 
 def inverted_poses_fit(scene: Scene, misfits: Array) -> bool:

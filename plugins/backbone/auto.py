@@ -7,10 +7,10 @@ import numpy as np
 
 from recon.core import Backbone, Context, Group, LocalModel
 from recon.geometry.poses import centres_of
-from recon.plugins.common.local_models import typical_depth
+from recon.plugins.common.local_models.depth_grids import typical_depth
 from recon.plugins.common.networks import store
 from recon.plugins.common.networks.catalogue import MODELS
-from recon.plugins.common.verification import verify_local_model
+from recon.plugins.common.verification.inference import verify_local_model
 
 _MIN_COVER = 0.05  # of an image, near points
 _MIN_TRAVEL = 0.03  # of the depth

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from recon.core import Array, Backbone, Context, Group, InputError, LocalModel, View
-from recon.geometry.orientation import turn_size
-from recon.plugins.common.local_models import resampled
+from recon.geometry.orientation import orient_size
+from recon.plugins.common.local_models.depth_grids import resample_grids
 from recon.plugins.common.networks.backbone import Prediction, local_model
 from recon.plugins.common.networks.framing import Canvas
 
@@ -54,11 +54,11 @@ def _read(path: Path, canvas: Canvas, row: int) -> tuple[Array, ...]:
         raise InputError(f"Cannot read the prediction {path}: {error}.") from None
     _require_shape(depth, canvas.views[row], path)
     (width, height), (x, y), placed = canvas.sizes[row], canvas.corner[row], np.zeros((2, *canvas.size[::-1]))
-    placed[:, y : y + height, x : x + width] = resampled(maps, (height, width))
+    placed[:, y : y + height, x : x + width] = resample_grids(maps, (height, width))
     return pose, focal, *placed
 
 
 def _require_shape(depth: Array, view: View, path: Path) -> None:
-    width, height = turn_size(view.size, view.upright)
+    width, height = orient_size(view.size, view.upright)
     if abs(depth.shape[1] * height / (depth.shape[0] * width) - 1) > 0.05:
         raise InputError(f"The depth in {path} does not have its image's upright shape, {width} x {height}.")

@@ -14,7 +14,7 @@ from recon.geometry.arrays import offsets_of
 from recon.geometry.bundle import Bundle
 from recon.geometry.estimation import focals_from_fundamentals
 from recon.plugins.calibrate.groups import choose_chunks, choose_groups, reconstruct_group
-from recon.plugins.common.calibration.camera_models import focal_std, required_intrinsics, select_camera_model
+from recon.plugins.common.calibration.camera_models import estimate_focal_std, required_intrinsics, select_camera_model
 from recon.plugins.common.mapping.registration import LOSS
 
 log = logging.getLogger(__name__)
@@ -37,7 +37,7 @@ class Auto(Calibrator):
 
     def run(self, scene: Scene, context: Context) -> Scene:
         cameras, video = _with_focals_from_pairs(scene).cameras, not len(scene.candidates)
-        shared = (np.bincount(scene.views.camera, minlength=len(cameras)) >= _MIN_VIEWS) & (cameras.doubt > 0)
+        shared = (np.bincount(scene.views.camera, minlength=len(cameras)) >= _MIN_VIEWS) & ~cameras.fixed
         wanted, votes, models, weights = shared.copy(), np.zeros(len(cameras)), [], [np.zeros(len(cameras))]
         groups = choose_chunks(scene, self.groups) if video else choose_groups(scene, wanted, self.group_size)
         groups = islice(groups, self.groups)
@@ -50,7 +50,7 @@ class Auto(Calibrator):
                 elif model.registered.sum() > 2:
                     votes -= registered
                     models.append(model)
-                    weights.append(focal_std(model, LOSS).clip(1e-9) ** -2 * (registered > 0))
+                    weights.append(estimate_focal_std(model, LOSS).clip(1e-9) ** -2 * (registered > 0))
             wanted &= (np.sum(weights, axis=0) < _ENOUGH_STD**-2) & (votes <= 0)  # `choose_groups` sees this change
 
         split = votes > 0

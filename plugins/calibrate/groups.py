@@ -6,9 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from recon.core import Array, Cameras, Context, Group, PairConfiguration, Scene
-from recon.geometry.arrays import indices_by, spread
+from recon.geometry.arrays import indices_by, spaced_indices
 from recon.geometry.bundle import Bundle
-from recon.plugins.common.grouping import Neighbours
 from recon.plugins.common.mapping.correspondences import Correspondences, score_model
 from recon.plugins.common.mapping.incremental import (
     MATCHES_PER_PAIR,
@@ -17,7 +16,8 @@ from recon.plugins.common.mapping.incremental import (
     reconstruct_incrementally,
 )
 from recon.plugins.common.mapping.video import match_keyframes, split_into_chunks, track_frames
-from recon.plugins.common.pairs import group_matches
+from recon.plugins.common.pairs.neighbourhoods import Neighbours
+from recon.plugins.common.pairs.two_view_geometry import group_matches
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def choose_groups(scene: Scene, wanted: Array, size: int) -> Iterator[Array]:
 def choose_chunks(scene: Scene, count: int) -> Iterator[Array]:
     """Chunks from all over a video, in an order that spreads the first few too."""
     chunks = split_into_chunks(len(scene.views))
-    return (chunks[index] for index in np.random.default_rng(0).permutation(spread(len(chunks), count)))
+    return (chunks[index] for index in np.random.default_rng(0).permutation(spaced_indices(len(chunks), count)))
 
 
 def reconstruct_group(

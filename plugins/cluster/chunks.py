@@ -7,9 +7,9 @@ import numpy as np
 from annotated_types import Ge
 
 from recon.core import Array, Clusterer, Context, InputError, Scene
-from recon.plugins.common.mapping.reconnection import reconnect_components
 from recon.plugins.common.mapping.video import CHUNK_OVERLAP, CHUNK_SIZE, split_into_chunks
-from recon.plugins.common.verification import infer, with_models
+from recon.plugins.common.verification.inference import infer, with_models
+from recon.plugins.common.verification.reconnection import reconnect_components
 
 _MAX_SPAN = 4000  # frames
 _REACH = (1, 1), (1, 0), (0, 1)  # in each round, the chunks before and after a gap that a span takes in

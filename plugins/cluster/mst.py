@@ -8,18 +8,18 @@ from annotated_types import Ge
 
 from recon.core import Clusterer, Context, Scene
 from recon.geometry.graphs import diameter, spanning_tree
-from recon.plugins.common.doppelgangers import CLUSTER_SIZE, OVERLAP, suspect_doppelgangers, trust_weights
-from recon.plugins.common.grouping import Neighbours, covering_stars
-from recon.plugins.common.mapping.reconnection import reconnect_local_models
-from recon.plugins.common.partition import overlapping_groups
-from recon.plugins.common.verification import (
+from recon.plugins.common.pairs.doppelgangers import CLUSTER_SIZE, OVERLAP, confidence_weights, suspect_doppelgangers
+from recon.plugins.common.pairs.neighbourhoods import Neighbours, cover_with_stars
+from recon.plugins.common.pairs.partition import partition_forest
+from recon.plugins.common.pairs.view_graph import match_best_candidates
+from recon.plugins.common.verification.inference import (
     NOISE_RAY_ERROR,
     VerifiedLocalModel,
     infer,
     select_consistent_models,
     with_models,
 )
-from recon.plugins.common.view_graph import match_best_candidates
+from recon.plugins.common.verification.reconnection import reconnect_local_models
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,9 @@ class Mst(Clusterer):
     def run(self, scene: Scene, context: Context) -> Scene:
         scene = match_best_candidates(scene, context, self.neighbours)
         scene = suspect_doppelgangers(scene, context, self.cluster_size, self.overlap)
-        count, pairs, weights = len(scene.views), scene.candidates.pairs, trust_weights(scene.candidates)
+        count, pairs, weights = len(scene.views), scene.candidates.pairs, confidence_weights(scene.candidates)
         tree = spanning_tree(count, pairs, weights)
-        groups = overlapping_groups(count, pairs[tree], weights[tree], self.local_size, self.overlap)
+        groups = partition_forest(count, pairs[tree], weights[tree], self.local_size, self.overlap)
         models = [part for each in infer(scene, context, groups) if each for part in self._narrow(scene, context, each)]
         return reconnect_local_models(with_models(scene, select_consistent_models(models)), context, self.local_size)
 
@@ -52,6 +52,6 @@ class Mst(Clusterer):
         if found.error <= NOISE_RAY_ERROR or diameter(len(views), local.reshape(-1, 2)) <= self.max_diameter:
             return [found]
         neighbours = Neighbours(len(scene.views), found.pairs, found.weight)
-        stars = covering_stars(found.pairs, self.local_size - 2)
+        stars = cover_with_stars(found.pairs, self.local_size - 2)
         sizes = [min(len(star) + self.overlap, self.local_size) for star in stars]
         return infer(scene, context, [np.sort(neighbours.padded(*each)) for each in zip(stars, sizes, strict=True)])

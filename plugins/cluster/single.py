@@ -7,8 +7,8 @@ import numpy as np
 from annotated_types import Ge
 
 from recon.core import Clusterer, Context, InputError, Scene
-from recon.plugins.common.verification import infer, with_models
-from recon.plugins.common.view_graph import match_best_candidates
+from recon.plugins.common.pairs.view_graph import match_best_candidates
+from recon.plugins.common.verification.inference import infer, with_models
 
 _MOST_VIEWS = 300
 

@@ -8,11 +8,11 @@ from annotated_types import Ge, Gt, Lt
 
 from recon.core import Clusterer, Context, Scene
 from recon.geometry.arrays import indices_by
-from recon.geometry.graphs import components, spanning_tree
-from recon.plugins.common.grouping import Neighbours
-from recon.plugins.common.mapping.reconnection import reconnect_local_models
-from recon.plugins.common.verification import VerifiedLocalModel, infer, select_consistent_models, with_models
-from recon.plugins.common.view_graph import match_best_candidates, pair_strength, score_pairs
+from recon.geometry.graphs import label_components, spanning_tree
+from recon.plugins.common.pairs.neighbourhoods import Neighbours
+from recon.plugins.common.pairs.view_graph import match_best_candidates, pair_strength, score_pairs
+from recon.plugins.common.verification.inference import VerifiedLocalModel, infer, select_consistent_models, with_models
+from recon.plugins.common.verification.reconnection import reconnect_local_models
 
 _STEP, _FLOOR = 0.1, 0.2
 
@@ -34,10 +34,10 @@ class Stars(Clusterer):
         # A judge that goes by matches is not asked about pairs that have none.
         rows = np.flatnonzero((scene.candidates.inliers > 0) | context.tool("judge").learned)
         scene = score_pairs(scene, context, [rows[own] for own in indices_by(pairs[rows, 0]).values()])
-        scores = scene.candidates.trust / (1 + scene.candidates.trust)
+        scores = scene.candidates.confidence / (1 + scene.candidates.confidence)
         kept = scores > self.threshold
         for threshold in np.arange(self.threshold - _STEP, _FLOOR - 1e-9, -_STEP):
-            part = components(count, pairs[kept])[pairs]
+            part = label_components(count, pairs[kept])[pairs]
             kept |= (scores > threshold) & (part[:, 0] != part[:, 1])
         graph = Neighbours(count, pairs[kept], scores[kept] + 1e-3 * pair_strength(scene.candidates)[kept])
         stars = [graph.padded([view], self.size + 1) for view in np.unique(pairs[kept]).tolist()]

@@ -5,7 +5,7 @@ import numpy as np
 from recon.core import Array, Context, PairStatus, Scene, Tracks
 from recon.geometry.graphs import best_of_each_pair
 from recon.plugins.common.mapping.correspondences import Correspondences
-from recon.plugins.common.pairs import TwoViewGeometry, pair_arguments, verified
+from recon.plugins.common.pairs.two_view_geometry import TwoViewGeometry, pair_arguments, verified
 
 _ROUGH = 0.03  # radians: poses that were only averaged may be this far off
 
@@ -38,4 +38,4 @@ def build_tracks(scene: Scene, pairs: Array, found: list[TwoViewGeometry]) -> Tr
 def triangulated(scene: Scene, tracks: Tracks) -> Tracks:
     """Tracks with their points computed from the scene's poses, less the observations that are far off."""
     focal = scene.cameras.focal[scene.views.camera[tracks.view]]
-    return scene.bundle.replace(tracks=tracks).triangulated(_ROUGH * focal).tracks
+    return scene.bundle.replace(tracks=tracks).triangulate(_ROUGH * focal).tracks

@@ -6,7 +6,7 @@ import numpy as np
 
 from recon.core import Context, DepthEstimator, DepthMap, Group, LocalModel, View, Views
 from recon.geometry.graphs import pairs_apart
-from recon.plugins.common.covisibility import scaled_to
+from recon.plugins.common.local_models.covisibility import scale_depth_to_model
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,9 @@ class FromBackbone(DepthEstimator):
             Views.listed(**columns, camera=np.arange(len(views))),
             pairs_apart(len(views), range(1, 1 + len(views))),
         )
-        cameras = model.cameras.replace(prior=model.cameras.params, doubt=np.zeros(len(views)))
+        cameras = model.cameras.replace(prior=model.cameras.params, focal_std=np.zeros(len(views)))
         local = context.reconstruct(Group(table, cameras, pairs, np.zeros(len(pairs), int)))
         if local is None or 0 not in local.view:
             return DepthMap(model.depth[0], model.confidence[0])
         row = local.rows_of(np.zeros(1, int))[0]
-        return scaled_to(model, DepthMap(local.depth[row], local.confidence[row]))
+        return scale_depth_to_model(model, DepthMap(local.depth[row], local.confidence[row]))

@@ -12,11 +12,11 @@ import numpy as np
 from annotated_types import Gt
 
 from recon.core import Array, Context, DepthEstimator, DepthMap, InputError, LocalModel, View
-from recon.geometry.orientation import turn_image
-from recon.plugins.common.companions import Companions
-from recon.plugins.common.covisibility import scaled_to
-from recon.plugins.common.images import MAX_PIXELS, READ_ERRORS, open_image
-from recon.plugins.common.installed import needs_learned
+from recon.geometry.orientation import orient_image
+from recon.plugins.common.images.companions import Companions
+from recon.plugins.common.images.reading import MAX_PIXELS, READ_ERRORS, open_image
+from recon.plugins.common.local_models.covisibility import scale_depth_to_model
+from recon.plugins.common.networks.installed import needs_learned
 
 _SUFFIXES = (".png", ".npy", ".tif", ".tiff")
 _ARCHIVE = "depths.pth"
@@ -42,7 +42,7 @@ class Files(DepthEstimator):
             raise InputError(
                 f"{self.folder} has no depth map for {views[0].name}, such as {Path(views[0].name).stem}.png."
             )
-        return scaled_to(model, found)
+        return scale_depth_to_model(model, found)
 
     def find_file(self, view: View) -> Path | None:
         """The file that holds a view's map, if any does."""
@@ -80,13 +80,15 @@ class Files(DepthEstimator):
             raise InputError(f"The depth map of {view.name} in {path} is an empty array.")
         if values.ndim != 2 or values.dtype.kind not in "fiu" or values.itemsize < 2:
             raise InputError(f"The depth map of {view.name} in {path} must have one channel of 16 bits or more.")
-        depth = turn_image(
-            values.astype(np.float32) * np.float32(1 if values.dtype.kind == "f" else self.unit), view.turn
+        depth = orient_image(
+            values.astype(np.float32) * np.float32(1 if values.dtype.kind == "f" else self.unit), view.exif_orientation
         )
         if abs(depth.shape[1] * view.size[1] / (depth.shape[0] * view.size[0]) - 1) > 0.05:
             raise InputError(f"The depth map of {view.name} in {path} does not have its image's stored shape.")
         known = np.isfinite(depth) & (depth > 0)
-        sure = known * (1 if confidence is None else turn_image(confidence / (confidence.max() + 1e-30), view.turn))
+        sure = known * (
+            1 if confidence is None else orient_image(confidence / (confidence.max() + 1e-30), view.exif_orientation)
+        )
         return DepthMap(np.where(known, depth, 0), sure.astype(np.float16))
 
 

@@ -15,8 +15,8 @@ from annotated_types import Gt
 from recon.core import Array, Context, DepthEstimator, DepthMap, LocalModel, View
 from recon.geometry.jit import kernel
 from recon.geometry.poses import compose, invert
-from recon.plugins.common.images import pixel_grid, read_grey, read_mask, resize, size_with_area
-from recon.plugins.common.pinholes import matrices, resized, straightened
+from recon.plugins.common.images.reading import pixel_grid, read_grey, read_mask, resize, size_with_area
+from recon.plugins.common.images.undistortion import calibration_matrices, resize_camera, undistort_image
 
 _COARSEST = 12_000  # pixels, at least
 _MOST_PLANES = 160
@@ -40,7 +40,7 @@ class Stereo(DepthEstimator):
             return DepthMap(model.depth[0], model.confidence[0] * _SEED_CONFIDENCE)
         sizes = [size_with_area(view.size, self.megapixels * 1e6) for view in views]
         images = [read_grey(view, size).astype(np.float32) - 128 for view, size in zip(views, sizes, strict=True)]
-        images[1:] = [straightened(images[row], model.cameras.select([row])) for row in range(1, len(views))]
+        images[1:] = [undistort_image(images[row], model.cameras.select([row])) for row in range(1, len(views))]
         inverse = np.empty(0)
         for halvings in range(max(int(np.log2(images[0].size / _COARSEST) / 2), 0), -1, -1):
             level = _Level([resize(i, (i.shape[1] >> halvings, i.shape[0] >> halvings)) for i in images], model)
@@ -63,11 +63,13 @@ class _Level:
 
     def __init__(self, images: list[Array], model: LocalModel) -> None:
         self.image, self.others = images[0], images[1:]
-        cameras = [resized(model.cameras.select([row]), image.shape[::-1]) for row, image in enumerate(images)]
+        cameras = [resize_camera(model.cameras.select([row]), image.shape[::-1]) for row, image in enumerate(images)]
         rays = cameras[0].rays(0, pixel_grid(self.image.shape[::-1]))
         self.rays = np.ascontiguousarray((rays[..., :2] / rays[..., 2:]).transpose(2, 0, 1), np.float32)
         from_view = compose(model.cam_from_local[1:], invert(model.cam_from_local[0]))
-        self.projections = (np.array([matrices(c.params[0]) for c in cameras[1:]]) @ from_view).astype(np.float32)
+        self.projections = (np.array([calibration_matrices(c.params[0]) for c in cameras[1:]]) @ from_view).astype(
+            np.float32
+        )
         reach = np.linalg.norm(from_view[:, :, 3], axis=1) * [camera.focal[0] for camera in cameras[1:]]
         self.step = np.float32(1 / (reach.mean() + 1e-12))
         """The change of inverse depth that moves a match by about a pixel."""

@@ -9,10 +9,10 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from recon.core import Array, Context, Exporter, Scene, View
-from recon.geometry.orientation import turn_image, undo
-from recon.plugins.common.colmap_writing import MODEL_FILES, write_model, write_text_model
-from recon.plugins.common.images import open_image, read_colour
-from recon.plugins.common.results import models
+from recon.geometry.orientation import invert_orientation, orient_image
+from recon.plugins.common.formats.colmap_writing import MODEL_FILES, write_model, write_text_model
+from recon.plugins.common.images.reading import open_image, read_colour
+from recon.plugins.common.results.models import split_into_models
 from recon.plugins.export.names import safe_stems, write_names
 
 
@@ -44,7 +44,7 @@ class ColmapText(Exporter):
 
 
 def _write_models(scene: Scene, context: Context, folder: Path, write: Callable[..., None]) -> None:
-    for index, model in enumerate(models(scene)):
+    for index, model in enumerate(split_into_models(scene)):
         write(folder / str(index), model.as_stored().bundle, model.views.name, model.colours(context))
 
 
@@ -53,6 +53,8 @@ def _copy_photo(view: View, gps: Array, target: Path) -> None:
     with open_image(view.path) as image:
         has_position, image_format = ExifTags.IFD.GPSInfo in image.getexif(), image.format
     if has_position and np.isnan(gps[0]):
-        Image.fromarray(turn_image(read_colour(view), undo(view.turn))).save(target, image_format, quality=95)
+        Image.fromarray(orient_image(read_colour(view), invert_orientation(view.exif_orientation))).save(
+            target, image_format, quality=95
+        )
     else:
         shutil.copyfile(view.path, target)

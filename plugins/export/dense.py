@@ -10,12 +10,12 @@ from annotated_types import Ge, Gt
 from recon.core import Array, Context, Exporter, LocalModel, Scene
 from recon.geometry.arrays import indices_by
 from recon.geometry.poses import invert, transform
-from recon.plugins.common.covisibility import DepthQuestion, covisible, depth_questions
-from recon.plugins.common.images import pixel_grid, read_colour, read_mask
-from recon.plugins.common.keyframes import keyframes
-from recon.plugins.common.local_models import world_model
-from recon.plugins.common.ply import ply_header, ply_vertices
-from recon.plugins.common.results import models
+from recon.plugins.common.adjustment.keyframes import select_keyframes
+from recon.plugins.common.formats.ply import ply_header, ply_vertices
+from recon.plugins.common.images.reading import pixel_grid, read_colour, read_mask
+from recon.plugins.common.local_models.covisibility import DepthQuestion, find_covisible_pairs, plan_depth_maps
+from recon.plugins.common.local_models.depth_grids import build_world_model
+from recon.plugins.common.results.models import split_into_models
 
 _COMPARED = 6
 _MIN_CONFIDENCE = 0.3
@@ -32,10 +32,13 @@ class Dense(Exporter):
 
     def write(self, scene: Scene, context: Context, folder: Path) -> None:
         (folder / "dense").mkdir()
-        chosen, world = keyframes(scene) if not len(scene.candidates) else scene.poses.posed, world_model(scene)
-        for index, (views, model) in enumerate(zip(scene.poses.models, models(scene), strict=True)):
+        chosen, world = (
+            select_keyframes(scene) if not len(scene.candidates) else scene.poses.posed,
+            build_world_model(scene),
+        )
+        for index, (views, model) in enumerate(zip(scene.poses.models, split_into_models(scene), strict=True)):
             views, double = views[chosen[views]], model.far_origin is not None
-            questions, pairs = depth_questions(scene, [views]), covisible(world, [views]).best(_COMPARED)
+            questions, pairs = plan_depth_maps(scene, [views]), find_covisible_pairs(world, [views]).best(_COMPARED)
             context.map("depth", _prepare, ((question,) for question in questions.values()), context.tool("depth"))
             tasks = [
                 (self, [questions[v] for v in (view, *pairs[own, 1])]) for view, own in indices_by(pairs[:, 0]).items()

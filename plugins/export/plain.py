@@ -7,8 +7,8 @@ import numpy as np
 
 from recon.core import Array, Context, Exporter, Scene
 from recon.geometry.poses import invert, to_quaternion
-from recon.plugins.common.ply import ply_bytes
-from recon.plugins.common.results import models
+from recon.plugins.common.formats.ply import ply_bytes
+from recon.plugins.common.results.models import split_into_models
 
 
 @dataclass(frozen=True)
@@ -17,7 +17,7 @@ class Ply(Exporter):
 
     def write(self, scene: Scene, context: Context, folder: Path) -> None:
         (folder / "ply").mkdir()
-        for index, model in enumerate(models(scene)):
+        for index, model in enumerate(split_into_models(scene)):
             content = ply_bytes(model.bundle.tracks.xyz, model.colours(context), double=model.far_origin is not None)
             (folder / f"ply/{index}.ply").write_bytes(content)
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from recon.core import Array, Context, Exporter, Scene
 from recon.geometry.poses import invert
-from recon.plugins.common.colmap_writing import write_model
-from recon.plugins.common.ply import ply_bytes
-from recon.plugins.common.results import Model, models
+from recon.plugins.common.formats.colmap_writing import write_model
+from recon.plugins.common.formats.ply import ply_bytes
+from recon.plugins.common.results.models import Model, split_into_models
 from recon.plugins.export.names import write_names
 from recon.plugins.export.undistorted import Layout, write_undistorted
 
@@ -59,7 +59,7 @@ class Nerfstudio(Exporter):
 
 
 def _write_images(scene: Scene, context: Context, folder: Path, layout: Layout) -> tuple[Model, Array]:
-    original = models(scene)[0]
+    original = split_into_models(scene)[0]
     if (origin := original.far_origin) is not None:  # all of these tools compute in single precision
         folder.with_name(f"{folder.name}-origin.json").write_text(json.dumps({"origin": origin.tolist()}))
         original = original.about(origin)

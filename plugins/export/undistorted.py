@@ -7,10 +7,10 @@ import cv2
 import numpy as np
 
 from recon.core import Array, Cameras, Context, View
-from recon.geometry.orientation import turn_image
-from recon.plugins.common.images import encode_jpeg, read_colour, read_mask
-from recon.plugins.common.pinholes import centred_pinholes, warp_map
-from recon.plugins.common.results import Model
+from recon.geometry.orientation import orient_image
+from recon.plugins.common.images.reading import encode_jpeg, read_colour, read_mask
+from recon.plugins.common.images.undistortion import centred_pinholes, warp_map
+from recon.plugins.common.results.models import Model
 from recon.plugins.export.names import safe_stems
 
 
@@ -51,7 +51,7 @@ def _write_view(
     source = warp_map(camera, centred_pinholes(camera))
 
     def undistort(image: Array, interpolation: int) -> Array:
-        return cv2.remap(turn_image(image, view.upright), source, None, interpolation, None, cv2.BORDER_REPLICATE)
+        return cv2.remap(orient_image(image, view.upright), source, None, interpolation, None, cv2.BORDER_REPLICATE)
 
     image, mask, files = undistort(read_colour(view), cv2.INTER_CUBIC), None, {}
     if masked:

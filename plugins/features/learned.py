@@ -10,11 +10,11 @@ from annotated_types import Ge
 
 from recon.core import Context, Extractor, Features, View
 from recon.geometry.arrays import unit
-from recon.plugins.common.descriptors import quantized
-from recon.plugins.common.images import read_mask
-from recon.plugins.common.keypoints import extended
+from recon.plugins.common.descriptors.matching import quantized
+from recon.plugins.common.images.reading import read_mask
 from recon.plugins.common.networks.framing import Canvas
 from recon.plugins.common.networks.running import Learned, array_of, batch_for
+from recon.plugins.features.efforts import extend_features
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class LearnedFeatures(Learned, Extractor):
         rows = rows[: self.count << effort]
         sizes = np.ones(len(rows)) / zoom
         found = Features(pixels[rows], quantized(unit(descriptors[rows])), 8 * sizes, 0.6 * sizes, np.arange(len(rows)))
-        return extended(
+        return extend_features(
             context.features(view) if effort else found.select(slice(0)), found, view.size, 1 / zoom, not effort
         )
 

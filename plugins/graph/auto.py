@@ -7,8 +7,8 @@ import numpy as np
 from annotated_types import Ge
 
 from recon.core import Array, Candidates, Context, GraphBuilder, Scene
-from recon.geometry.graphs import best_ranks, components
-from recon.plugins.common.view_graph import STRONG_INLIERS, match_best_candidates, match_pairs, pair_strength
+from recon.geometry.graphs import label_components, rank_edges_by_node
+from recon.plugins.common.pairs.view_graph import STRONG_INLIERS, match_best_candidates, match_pairs, pair_strength
 
 _TRIES_BY_EFFORT = 16, 4, 3  # candidates for each weak view, and for each weakly joined part
 
@@ -31,8 +31,8 @@ class Auto(GraphBuilder):
 def _find_weak_spots(count: int, candidates: Candidates, tries: int) -> Array:
     pairs, strong, strength = candidates.pairs, candidates.inliers >= STRONG_INLIERS, pair_strength(candidates)
     weak_view = np.bincount(pairs[strong].ravel(), minlength=count) < 2
-    chosen = np.any(weak_view[pairs] & (best_ranks(pairs, strength) < tries), axis=1)
-    parts = components(count, pairs[strong])[pairs]
+    chosen = np.any(weak_view[pairs] & (rank_edges_by_node(pairs, strength) < tries), axis=1)
+    parts = label_components(count, pairs[strong])[pairs]
     across = np.flatnonzero(parts[:, 0] != parts[:, 1])
-    chosen[across] |= (best_ranks(parts[across], strength[across]) < tries).any(1)
+    chosen[across] |= (rank_edges_by_node(parts[across], strength[across]) < tries).any(1)
     return np.flatnonzero(chosen & (candidates.inliers < 3 * STRONG_INLIERS))

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from recon.core import Array, Context, Group, Judge
-from recon.geometry.arrays import offsets_of, spread
+from recon.geometry.arrays import offsets_of, spaced_indices
 from recon.plugins.common.mapping.correspondences import Correspondences
-from recon.plugins.common.pairs import group_matches
+from recon.plugins.common.pairs.two_view_geometry import group_matches
 
 _CELLS = 12
 _EVEN_ODDS = 0.5  # the evidence that scores one half
@@ -46,7 +46,7 @@ def _missing(shares: Array, own: Array, other: Array) -> float:
 
     `own` and `other` count each image's keypoints by cell. An affine map of the matches stands for the overlap.
     """
-    sample, cells = shares[spread(len(shares), 200)], np.arange(_CELLS**2)
+    sample, cells = shares[spaced_indices(len(shares), 200)], np.arange(_CELLS**2)
     affine = np.linalg.lstsq(np.column_stack([sample[:, 0], np.ones(len(sample))]), sample[:, 1])[0]
     landing = (
         np.column_stack([(cells % _CELLS + 0.5) / _CELLS, (cells // _CELLS + 0.5) / _CELLS, 0 * cells + 1]) @ affine

@@ -9,10 +9,10 @@ from annotated_types import Ge, Gt, Lt
 from recon.core import Array, Candidates, Context, InputError, Linker, Retriever, Scene, View
 from recon.geometry.arrays import norm, rank_within, unit
 from recon.geometry.poses import centres_of, compose, invert, rotation_angle, scale_of
-from recon.plugins.common.images import read_grey
-from recon.plugins.common.local_models import typical_depth, world_from_local
-from recon.plugins.common.verification import VerifiedLocalModel, infer, with_models
-from recon.plugins.common.view_graph import match_pairs
+from recon.plugins.common.images.reading import read_grey
+from recon.plugins.common.local_models.depth_grids import align_to_world, typical_depth
+from recon.plugins.common.pairs.view_graph import match_pairs
+from recon.plugins.common.verification.inference import VerifiedLocalModel, infer, with_models
 
 _THUMBNAIL = 32, 24
 _BLOCK = 200  # frames a task
@@ -94,7 +94,7 @@ def _way(scene: Scene) -> Array:
     """For each view: the distance travelled so far, the same in units of the depth, and that depth."""
     depth = np.ones(len(scene.views))
     for model in scene.locals:
-        if (similarity := world_from_local(model, scene)) is not None:
+        if (similarity := align_to_world(model, scene)) is not None:
             depth[model.view] = typical_depth(model) * scale_of(similarity)
     steps = np.nan_to_num(norm(np.diff(centres_of(scene.poses.cam_from_world), axis=0, prepend=np.nan)))
     return np.column_stack([np.cumsum(steps), np.cumsum(steps / (depth + 1e-30)), depth])

@@ -9,13 +9,13 @@ from annotated_types import Ge
 
 from recon.core import MAX_EFFORT, Array, Context, Edges, Linker, PairConfiguration, PairStatus, Scene
 from recon.geometry.arrays import rank_within
-from recon.geometry.graphs import best_ranks, pair_keys, pairs_apart
-from recon.plugins.common.grouping import Neighbours
-from recon.plugins.common.local_models import world_model
-from recon.plugins.common.mapping.global_model import refine_globally
-from recon.plugins.common.mapping.reconnection import reconnect_components
-from recon.plugins.common.merging import average_local_models
-from recon.plugins.common.view_graph import match_pairs, pair_strength
+from recon.geometry.graphs import pair_keys, pairs_apart, rank_edges_by_node
+from recon.plugins.common.local_models.averaging import average_local_models
+from recon.plugins.common.local_models.depth_grids import build_world_model
+from recon.plugins.common.pairs.neighbourhoods import Neighbours
+from recon.plugins.common.pairs.view_graph import match_pairs, pair_strength
+from recon.plugins.common.verification.reconnection import reconnect_components
+from recon.plugins.link.global_model.repair import refine_globally
 
 log = logging.getLogger(__name__)
 
@@ -66,7 +66,9 @@ def _as_local_models(scene: Scene) -> Scene:
     parts, edges = scene.poses.models, scene.edges.select(scene.poses.together(scene.edges.pairs))
     edges = edges.replace(local=scene.poses.component[edges.pairs[:, 0]])
     chains = [Edges.of(v[pairs_apart(len(v), [1])], np.full(len(v) - 1, 1e-3), i) for i, v in enumerate(parts)]
-    return scene.replace(locals=tuple(map(world_model(scene).select, parts)), edges=Edges.concatenate([edges, *chains]))
+    return scene.replace(
+        locals=tuple(map(build_world_model(scene).select, parts)), edges=Edges.concatenate([edges, *chains])
+    )
 
 
 def _propose_bridges(
@@ -76,14 +78,14 @@ def _propose_bridges(
     candidates = scene.candidates
     pairs, inliers = candidates.pairs, candidates.inliers
     # A plane has two poses, and two views alone do not tell a focal length.
-    known = scene.cameras.calibrated | (scene.cameras.doubt == 0)
+    known = scene.cameras.calibrated | (scene.cameras.fixed)
     alone = (candidates.configuration != PairConfiguration.ROTATION) & known[scene.views.camera[pairs]].all(1)
     rows = apart[candidates.verified[apart] & (tried[apart] < 1 + alone[apart])]
     if not len(rows) and effort == MAX_EFFORT:  # a suspected doppelganger may be the only link that there is
         rows = apart[candidates.status[apart] == PairStatus.SUSPECTED]
         scene = scene.replace(candidates=candidates.assign(rows, status=PairStatus.VERIFIED))
     rows = rows[rank_within(pair_keys(label[pairs[rows]]), inliers[rows]) < _BRIDGES]
-    rows = rows[(best_ranks(label[pairs[rows]], inliers[rows]) < _BRIDGES).any(1)]
+    rows = rows[(rank_edges_by_node(label[pairs[rows]], inliers[rows]) < _BRIDGES).any(1)]
 
     linked = scene.candidates.select(scene.candidates.verified)
     neighbours = Neighbours(len(scene.views), linked.pairs, pair_strength(linked))

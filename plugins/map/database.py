@@ -11,12 +11,12 @@ from annotated_types import Ge
 
 from recon.core import Array, Context, Edges, Mapper, Poses, Scene, Tracks
 from recon.geometry.adjustment import Adjustment, adjust
-from recon.geometry.cameras import UNKNOWN_FOCAL, compact_params
+from recon.geometry.cameras import GUESSED_FOCAL_STD, compact_params
 from recon.geometry.solver import Loss
 from recon.plugins.common.calibration.camera_models import required_intrinsics
-from recon.plugins.common.colmap_reading import from_reconstruction, quiet_pycolmap
+from recon.plugins.common.formats.colmap_reading import from_reconstruction, quiet_pycolmap
 from recon.plugins.common.mapping.correspondences import Correspondences
-from recon.plugins.common.view_graph import fetch_matches, match_best_candidates
+from recon.plugins.common.pairs.view_graph import fetch_matches, match_best_candidates
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class ThroughDatabase(Mapper):
         with tempfile.TemporaryDirectory() as work:
             database = Path(work) / "database.db"
             _fill(database, scene, keypoints, linked.pairs, by_pair)
-            models = self.solve(quiet_pycolmap(), database, scene.cameras.doubt == 0).values() if len(linked) else []
+            models = self.solve(quiet_pycolmap(), database, scene.cameras.fixed).values() if len(linked) else []
         scene = scene.replace(edges=Edges.of(linked.pairs, linked.inliers / (linked.inliers + 100)))
         found_models = [from_reconstruction(model) for model in models if model.num_reg_images()]
         return _restore_fixed_intrinsics(_with_models(scene, found_models))
@@ -57,7 +57,7 @@ def _fill(path: Path, scene: Scene, keypoints: list[Array], pairs: Array, matche
             asked = str(scene.cameras.model[row])
             model, params = compact_params(scene.cameras.params[row], "SIMPLE_RADIAL" if asked == "auto" else asked)
             cameras.append(pycolmap.Camera(camera_id=row + 1, model=model, width=width, height=height, params=params))
-            cameras[-1].has_prior_focal_length = bool(scene.cameras.doubt[row] < UNKNOWN_FOCAL)
+            cameras[-1].has_prior_focal_length = bool(scene.cameras.focal_std[row] < GUESSED_FOCAL_STD)
             database.write_camera(cameras[-1], use_camera_id=True)
         for row, camera in enumerate(scene.views.camera.tolist()):
             image = pycolmap.Image(name=str(row), camera_id=camera + 1, image_id=row + 1)
@@ -83,7 +83,7 @@ def _with_models(scene: Scene, models: list[Scene]) -> Scene:
     scene = scene.replace(poses=Poses.of(poses, label))
     scene = scene.with_tracks("sift", Tracks.concatenate(tracks))
     # Each model calibrates a camera by itself, so a camera that is free and in several becomes one for each.
-    bundle = scene.bundle.split_cameras(scene.cameras.doubt > 0, scene.poses.component.clip(0))
+    bundle = scene.bundle.split_cameras(scene.cameras.focal_std > 0, scene.poses.component.clip(0))
     estimates = bundle.cameras.params.copy()
     estimates[bundle.camera[scene.poses.posed]] = params[scene.poses.posed]
     return scene.with_bundle(bundle.replace(cameras=bundle.cameras.replace(params=estimates)))
@@ -92,7 +92,7 @@ def _with_models(scene: Scene, models: list[Scene]) -> Scene:
 def _restore_fixed_intrinsics(scene: Scene) -> Scene:
     """Where a mapper could not be told to hold a fixed camera, put its intrinsics back and fit the model to them."""
     cameras = scene.cameras
-    changed = (cameras.doubt == 0) & (cameras.params != cameras.prior).any(1)
+    changed = (cameras.fixed) & (cameras.params != cameras.prior).any(1)
     if not changed.any():
         return scene
     bundle = scene.bundle.replace(cameras=cameras.assign(changed, params=cameras.prior[changed]))

@@ -11,7 +11,7 @@ from annotated_types import Ge, Lt
 
 from recon.core import Array, Context, InputError, Matcher, View
 from recon.geometry.arrays import unit
-from recon.geometry.orientation import turn_pixels, turn_size
+from recon.geometry.orientation import orient_pixels, orient_size
 from recon.plugins.common.networks.running import Learned, tensor_for
 
 
@@ -43,11 +43,11 @@ class LightGlue(Learned, Matcher):
         with dataclasses.replace(self, model=f"lightglue-{trained_for}").running(half=False) as network:
             sides = {
                 f"image{side}": {
-                    "keypoints": tensor_for(network, (turn_pixels(own.pixels, view.size, view.upright) - 0.5).clip(0))[
-                        None
-                    ],
+                    "keypoints": tensor_for(
+                        network, (orient_pixels(own.pixels, view.size, view.upright) - 0.5).clip(0)
+                    )[None],
                     "descriptors": tensor_for(network, unit(own.descriptors.astype(np.float32)))[None],
-                    "image_size": tensor_for(network, turn_size(view.size, view.upright))[None],
+                    "image_size": tensor_for(network, orient_size(view.size, view.upright))[None],
                 }
                 for side, (view, own) in enumerate(zip((first, second), features, strict=True))
             }

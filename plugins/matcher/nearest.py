@@ -6,8 +6,8 @@ from typing import Annotated, Literal
 from annotated_types import Gt, Le
 
 from recon.core import Array, Context, Matcher, View
-from recon.plugins.common.descriptors import mutual_nearest
-from recon.plugins.common.installed import has_cuda, needs_learned
+from recon.plugins.common.descriptors.matching import mutual_nearest
+from recon.plugins.common.networks.installed import has_cuda, needs_learned
 
 
 @dataclass(frozen=True)

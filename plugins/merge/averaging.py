@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from recon.core import Context, Merger, Scene
-from recon.plugins.common.merging import average_intrinsics, average_local_models
+from recon.plugins.common.local_models.averaging import average_intrinsics, average_local_models
 
 
 @dataclass(frozen=True)

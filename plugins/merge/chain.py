@@ -5,10 +5,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from recon.core import Array, Context, LocalModel, Merger, Poses, Scene
-from recon.geometry.graphs import spanning_tree, walk
+from recon.geometry.graphs import spanning_tree, walk_breadth_first
 from recon.geometry.poses import centres_of, compose, fit_similarity, mean_rotation, move_cameras, pose, scale_of
-from recon.plugins.common.local_models import owners, typical_depth
-from recon.plugins.common.merging import average_intrinsics, model_components, scale_ratios
+from recon.plugins.common.local_models.averaging import (
+    average_intrinsics,
+    estimate_scale_ratios,
+    label_model_components,
+)
+from recon.plugins.common.local_models.depth_grids import assign_views_to_models, typical_depth
 
 _TELLING_BASELINE = 0.03  # of the depth: cameras this far apart give the scale as well as their depths do
 
@@ -20,17 +24,17 @@ class Chain(Merger):
     changes = ("cameras",)
 
     def run(self, scene: Scene, context: Context) -> Scene:
-        models, ratios = scene.locals, scale_ratios(scene.locals)
-        part, label = model_components(scene, ratios)
+        models, ratios = scene.locals, estimate_scale_ratios(scene.locals)
+        part, label = label_model_components(scene, ratios)
         tree = ratios.select(spanning_tree(len(models), ratios.pairs, ratios.weight))
         world_from_local = np.tile(np.eye(3, 4), (len(models), 1, 1))
         for root in np.unique(part, return_index=True)[1]:
-            for node, parent, edge in walk(len(models), tree.pairs, root):
+            for node, parent, edge in walk_breadth_first(len(models), tree.pairs, root):
                 log_ratio = tree.log_ratio[edge] * (1 if tree.pairs[edge, 1] == parent else -1)
                 world_from_local[node] = compose(
                     world_from_local[parent], _aligned(models[node], models[parent], log_ratio)
                 )
-        poses, owner = np.full((len(label), 3, 4), np.nan), owners(scene, part, label)
+        poses, owner = np.full((len(label), 3, 4), np.nan), assign_views_to_models(scene, part, label)
         for index, model in enumerate(models):
             own = owner[model.view] == index
             poses[model.view[own]] = move_cameras(world_from_local[index], model.cam_from_local[own])

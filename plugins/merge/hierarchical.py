@@ -10,13 +10,24 @@ from annotated_types import Ge
 from recon.core import Array, Context, Edges, LocalModel, Merger, PairStatus, Poses, Scene
 from recon.geometry.arrays import indices_by, norm
 from recon.geometry.averaging import ScaleRatios
-from recon.geometry.graphs import best_ranks, components, path_lengths, rows_in, spanning_tree
+from recon.geometry.graphs import find_pair_rows, label_components, path_lengths, rank_edges_by_node, spanning_tree
 from recon.geometry.poses import centres_of
-from recon.plugins.common.grouping import Neighbours, covering_stars
-from recon.plugins.common.local_models import rotation_disagreement, typical_depth, world_model
-from recon.plugins.common.merging import average_intrinsics, average_local_models, average_models, scale_ratios
-from recon.plugins.common.verification import MAX_RAY_ERROR, infer, overlaps, ray_errors, with_models
-from recon.plugins.common.view_graph import STRONG_INLIERS, fetch_matches, match_pairs, pair_strength
+from recon.plugins.common.local_models.averaging import (
+    average_intrinsics,
+    average_local_models,
+    average_models,
+    estimate_scale_ratios,
+)
+from recon.plugins.common.local_models.depth_grids import build_world_model, rotation_disagreement, typical_depth
+from recon.plugins.common.pairs.neighbourhoods import Neighbours, cover_with_stars
+from recon.plugins.common.pairs.view_graph import STRONG_INLIERS, fetch_matches, match_pairs, pair_strength
+from recon.plugins.common.verification.inference import (
+    MAX_RAY_ERROR,
+    infer,
+    measure_covisibility,
+    measure_ray_errors,
+    with_models,
+)
 
 log = logging.getLogger(__name__)
 
@@ -38,11 +49,11 @@ class Hierarchical(Merger):
 
     def run(self, scene: Scene, context: Context) -> Scene:
         scene = average_intrinsics(scene)
-        node, ratios = np.arange(len(scene.locals)), scale_ratios(scene.locals)
+        node, ratios = np.arange(len(scene.locals)), estimate_scale_ratios(scene.locals)
         examined = np.zeros(len(scene.candidates), bool)
         while len(links := _pair_up(node, ratios)):
-            node = grown = components(node.max() + 1, links)[node]
-            examined |= rows_in(scene.edges.pairs, scene.candidates.pairs) >= 0
+            node = grown = label_components(node.max() + 1, links)[node]
+            examined |= find_pair_rows(scene.edges.pairs, scene.candidates.pairs) >= 0
             for label, members in indices_by(node).items():
                 rows = scene.candidates.rows_within(np.unique(np.concatenate([scene.locals[m].view for m in members])))
                 if len(members) > 1:
@@ -50,8 +61,8 @@ class Hierarchical(Merger):
                     examined[rows] = True
                     grown = np.append(grown, np.full(len(scene.locals) - len(grown), label))
             if len(grown) > len(node):  # the nodes are split wherever no scale ratio ties a new model in
-                ratios = scale_ratios(scene.locals)
-                node = components(len(grown), ratios.pairs[np.ptp(grown[ratios.pairs], axis=1) == 0])
+                ratios = estimate_scale_ratios(scene.locals)
+                node = label_components(len(grown), ratios.pairs[np.ptp(grown[ratios.pairs], axis=1) == 0])
         return average_local_models(average_intrinsics(scene))
 
     def _close_loops(self, scene: Scene, context: Context, members: Array, ratios: ScaleRatios, rows: Array) -> Scene:
@@ -65,16 +76,18 @@ class Hierarchical(Merger):
         part = Scene(
             scene.views.select(views), scene.cameras, locals=models, poses=Poses.of(poses, np.zeros_like(views))
         )
-        world, pairs = world_model(part), np.searchsorted(views, candidates.pairs)
-        untried[untried] = overlaps(world, pairs[untried], 3 * MAX_RAY_ERROR) > 0
+        world, pairs = build_world_model(part), np.searchsorted(views, candidates.pairs)
+        untried[untried] = measure_covisibility(world, pairs[untried], 3 * MAX_RAY_ERROR) > 0
         chosen = untried | (candidates.inliers > 0)
-        rows = rows[chosen][(best_ranks(pairs[chosen], pair_strength(candidates)[chosen]) < self.neighbours).any(1)]
+        rows = rows[chosen][
+            (rank_edges_by_node(pairs[chosen], pair_strength(candidates)[chosen]) < self.neighbours).any(1)
+        ]
         scene = match_pairs(scene, context, rows)
         rows = rows[scene.candidates.inliers[rows] > 0]
 
         candidates = scene.candidates.select(rows)
         pairs = np.searchsorted(views, candidates.pairs)
-        errors = ray_errors(world, pairs, fetch_matches(scene, context, candidates))
+        errors = measure_ray_errors(world, pairs, fetch_matches(scene, context, candidates))
         allowed = np.full(len(rows), MAX_RAY_ERROR)
         if (far := (errors.max(0) > allowed) & (candidates.inliers >= STRONG_INLIERS)).any():
             # Drift grows along the way between two views, and a doppelganger's error does not.
@@ -86,7 +99,7 @@ class Hierarchical(Merger):
         log.debug(
             "in %d views, %d of %d pairs close loops, %d with a gap", len(views), true.sum(), len(rows), len(gaps)
         )
-        loops = Edges.of(candidates.pairs[true], overlaps(world, pairs[true], MAX_RAY_ERROR), loop=True)
+        loops = Edges.of(candidates.pairs[true], measure_covisibility(world, pairs[true], MAX_RAY_ERROR), loop=True)
         status = np.where(true, PairStatus.VERIFIED, PairStatus.SUSPECTED)
         scene = scene.replace(
             candidates=scene.candidates.assign(rows, status=status), edges=Edges.concatenate([scene.edges, loops])
@@ -96,7 +109,7 @@ class Hierarchical(Merger):
         linked = scene.candidates.select(scene.candidates.verified)
         neighbours = Neighbours(len(scene.views), linked.pairs, pair_strength(linked))
         groups = [
-            np.sort(neighbours.padded(star, self.loop_size)) for star in covering_stars(gaps, self.loop_size // 2)
+            np.sort(neighbours.padded(star, self.loop_size)) for star in cover_with_stars(gaps, self.loop_size // 2)
         ]
         return with_models(
             scene, [new for new in infer(scene, context, groups) if new and _is_drift(new.model, world, views)]
@@ -116,4 +129,4 @@ def _pair_up(node: Array, ratios: ScaleRatios) -> Array:
     ends = node[ratios.pairs]
     across = np.flatnonzero(ends[:, 0] != ends[:, 1])
     tree = across[spanning_tree(node.max(initial=0) + 1, ends[across], ratios.weight[across])]
-    return ends[tree[(best_ranks(ends[tree], ratios.weight[tree]) == 0).any(1)]]
+    return ends[tree[(rank_edges_by_node(ends[tree], ratios.weight[tree]) == 0).any(1)]]

@@ -12,9 +12,9 @@ from recon.core import Array, Context, Refiner, Scene, Tracks
 from recon.geometry.adjustment import ASPECT, CX, CY, D3, D4, FOCAL, K1, K2, Adjustment, intrinsics_sigma
 from recon.geometry.bundle import Bundle
 from recon.geometry.cameras import LAYOUTS, expand_params
-from recon.plugins.common.adjusting import run_bundle_adjustment
-from recon.plugins.common.colmap_reading import quiet_pycolmap
-from recon.plugins.common.colmap_writing import write_model
+from recon.plugins.common.adjustment.rounds import run_bundle_adjustment
+from recon.plugins.common.formats.colmap_reading import quiet_pycolmap
+from recon.plugins.common.formats.colmap_writing import write_model
 
 _WELL_HELD = 100  # observations
 _BY_PARAM = [FOCAL, FOCAL, CX, CY, K1, K2, D3, D4]
@@ -34,17 +34,17 @@ class Ceres(Refiner):
 
 def adjust_with_ceres(bundle: Bundle, adjustment: Adjustment) -> Bundle:
     """As `recon.geometry.adjustment.adjust`."""
-    imagined = bundle.tracks.select(bundle.tracks.imagined)
-    real = bundle.replace(tracks=bundle.tracks.select(~bundle.tracks.imagined))
+    imagined = bundle.tracks.select(bundle.tracks.normalized)
+    real = bundle.replace(tracks=bundle.tracks.select(~bundle.tracks.normalized))
     if not len(real.tracks):
         return bundle
-    held = np.isin(np.arange(len(bundle.camera)), imagined.view) & (real.support < _WELL_HELD)
+    held = np.isin(np.arange(len(bundle.camera)), imagined.view) & (real.observation_counts < _WELL_HELD)
     real = _solved(real, adjustment, held)
     return real.replace(tracks=Tracks.concatenate([real.tracks, imagined]))
 
 
 def _solved(bundle: Bundle, adjustment: Adjustment, held: Array) -> Bundle:
-    pycolmap, views = quiet_pycolmap(), np.flatnonzero(bundle.support)
+    pycolmap, views = quiet_pycolmap(), np.flatnonzero(bundle.observation_counts)
     models = _models(bundle, adjustment)
     tracks = bundle.tracks.replace(view=np.searchsorted(views, bundle.tracks.view))
     seen = Bundle(bundle.cam_from_world[views], bundle.camera[views], bundle.cameras.replace(model=models), tracks)

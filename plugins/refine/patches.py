@@ -11,7 +11,7 @@ from recon.geometry.arrays import indices_by, norm, rank_within, unit
 from recon.geometry.bundle import Bundle
 from recon.geometry.patches import PATCH_SIZE, align_patches, cut_patches, patch_steps
 from recon.geometry.poses import centres_of, rotate, transform
-from recon.plugins.common.images import read_grey, read_mask, size_with_area
+from recon.plugins.common.images.reading import read_grey, read_mask, size_with_area
 
 _FLOOR = 0.15  # pixels: no alignment is trusted beyond this
 _MIN_OTHER_CAMERA = 0.99  # correlation: another camera mostly means other light, and shadows then move a patch

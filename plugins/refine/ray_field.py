@@ -6,12 +6,12 @@ from typing import Annotated
 import numpy as np
 from annotated_types import Gt
 
-from recon.core import Array, Context, Refiner, Scene, Tracks
+from recon.core import Array, Context, Refiner, Scene, TrackKind, Tracks
 from recon.geometry.arrays import indices_by, norm, weighted_median
 from recon.geometry.poses import centres_of, invert, transform
 from recon.geometry.ray_field import Priors, RayMatches, solve_ray_field
-from recon.plugins.common.local_models import owners, typical_depth
-from recon.plugins.common.merging import model_components, motions_of
+from recon.plugins.common.local_models.averaging import label_model_components, motions_of
+from recon.plugins.common.local_models.depth_grids import assign_views_to_models, typical_depth
 from recon.plugins.common.tracks import triangulated
 
 
@@ -29,9 +29,9 @@ class RayField(Refiner):
     def run(self, scene: Scene, context: Context) -> Scene:
         if not scene.locals:
             return scene
-        rays, others = (scene.tracks.select((scene.tracks.name == "rays") == wanted) for wanted in (True, False))
+        rays, others = (scene.tracks.select((scene.tracks.kind == TrackKind.RAY) == wanted) for wanted in (True, False))
         home = rays.view[rays.offsets[:-1]]
-        owner = owners(scene, *model_components(scene))[home]
+        owner = assign_views_to_models(scene, *label_model_components(scene))[home]
         points = transform(scene.poses.cam_from_world[home], rays.xyz) / _scales(scene)[owner, None]
 
         motions = motions_of(scene, np.arange(len(scene.locals)))

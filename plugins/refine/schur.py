@@ -7,8 +7,8 @@ from annotated_types import Ge
 
 from recon.core import Context, Refiner, Scene
 from recon.geometry.adjustment import adjust
-from recon.plugins.common.adjusting import RealLoss, run_bundle_adjustment
-from recon.plugins.common.keyframes import through_keyframes
+from recon.plugins.common.adjustment.keyframes import refine_through_keyframes
+from recon.plugins.common.adjustment.rounds import RealLoss, run_bundle_adjustment
 
 
 @dataclass(frozen=True)
@@ -24,5 +24,7 @@ class Schur(Refiner):
 
     def run(self, scene: Scene, context: Context) -> Scene:
         if self.keyframes:
-            return through_keyframes(scene, lambda few: run_bundle_adjustment(few, adjust, self.iterations, self.loss))
+            return refine_through_keyframes(
+                scene, lambda few: run_bundle_adjustment(few, adjust, self.iterations, self.loss)
+            )
         return run_bundle_adjustment(scene, adjust, self.iterations, self.loss)

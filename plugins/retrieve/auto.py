@@ -8,7 +8,7 @@ from annotated_types import Ge
 
 from recon.core import Context, Retriever, Scene
 from recon.geometry.graphs import pairs_apart
-from recon.plugins.common.retrieval import most_similar, rescored, vlad_descriptors
+from recon.plugins.retrieve.search import find_most_similar, match_preemptively, vlad_descriptors
 from recon.plugins.retrieve.simple import Exhaustive, gps_pairs
 
 
@@ -23,6 +23,6 @@ class Auto(Retriever):
         views = scene.views
         if len(views) <= 3 * self.neighbours:
             return Exhaustive().run(scene, context)
-        alike = most_similar(vlad_descriptors(views, context), self.neighbours).pairs
+        alike = find_most_similar(vlad_descriptors(views, context), self.neighbours).pairs
         pairs = np.concatenate([alike, gps_pairs(views, self.neighbours // 2), pairs_apart(len(views), (1, 2, 3))])
-        return rescored(scene, context, pairs, self.neighbours)
+        return match_preemptively(scene, context, pairs, self.neighbours)

@@ -10,10 +10,10 @@ from annotated_types import Ge
 
 from recon.core import Array, Context, Retriever, Scene, View
 from recon.geometry.arrays import unit
-from recon.geometry.orientation import turn_image
-from recon.plugins.common.images import read_colour
+from recon.geometry.orientation import orient_image
+from recon.plugins.common.images.reading import read_colour
 from recon.plugins.common.networks.running import IMAGENET, Learned, array_of, batch_for
-from recon.plugins.common.retrieval import most_similar
+from recon.plugins.retrieve.search import find_most_similar
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class ByDescriptor(Learned, Retriever):
     def run(self, scene: Scene, context: Context) -> Scene:
         tasks = ((self.__class__(self.model, self.device), scene.views[row]) for row in range(len(scene.views)))
         vectors = unit(np.stack(context.map("describing", _remembered, tasks, self)))
-        return scene.replace(candidates=most_similar(vectors, self.neighbours))
+        return scene.replace(candidates=find_most_similar(vectors, self.neighbours))
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Salad(ByDescriptor):
 
 
 def _stretched(network: Any, view: View, side: int) -> Any:
-    return batch_for(network, turn_image(read_colour(view, (side, side)), view.upright)[None], IMAGENET)
+    return batch_for(network, orient_image(read_colour(view, (side, side)), view.upright)[None], IMAGENET)
 
 
 def _remembered(context: Context, stage: ByDescriptor, view: View) -> Array:

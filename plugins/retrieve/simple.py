@@ -10,7 +10,7 @@ from annotated_types import Ge
 from recon.core import Array, Context, InputError, Retriever, Scene, Views
 from recon.geometry.geodesy import to_earth_centred
 from recon.geometry.graphs import pairs_apart
-from recon.plugins.common.retrieval import rescored
+from recon.plugins.retrieve.search import match_preemptively
 
 _MOST_EXHAUSTIVE = 2000
 
@@ -25,7 +25,9 @@ class Exhaustive(Retriever):
     def run(self, scene: Scene, context: Context) -> Scene:
         if len(scene.views) > _MOST_EXHAUSTIVE:
             raise InputError(f"retrieve.exhaustive takes at most {_MOST_EXHAUSTIVE} views. Use retrieve=auto.")
-        return rescored(scene, context, np.column_stack(np.triu_indices(len(scene.views), 1)), self.neighbours)
+        return match_preemptively(
+            scene, context, np.column_stack(np.triu_indices(len(scene.views), 1)), self.neighbours
+        )
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,9 @@ class Sequence(Retriever):
     """Views on each side."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
-        return rescored(scene, context, pairs_apart(len(scene.views), range(1, self.window + 1)), 2 * self.window)
+        return match_preemptively(
+            scene, context, pairs_apart(len(scene.views), range(1, self.window + 1)), 2 * self.window
+        )
 
 
 @dataclass(frozen=True)
@@ -50,7 +54,7 @@ class Gps(Retriever):
         pairs = gps_pairs(scene.views, self.neighbours)
         if not len(pairs):
             raise InputError("retrieve.gps needs GPS positions in the photos' EXIF data, and found none.")
-        return rescored(scene, context, pairs, self.neighbours)
+        return match_preemptively(scene, context, pairs, self.neighbours)
 
 
 def gps_pairs(views: Views, neighbours: int) -> Array:

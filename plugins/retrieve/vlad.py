@@ -6,7 +6,7 @@ from typing import Annotated
 from annotated_types import Ge
 
 from recon.core import Context, Retriever, Scene
-from recon.plugins.common.retrieval import most_similar, vlad_descriptors
+from recon.plugins.retrieve.search import find_most_similar, vlad_descriptors
 
 
 @dataclass(frozen=True)
@@ -17,4 +17,4 @@ class Vlad(Retriever):
     """Candidates for each view."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
-        return scene.replace(candidates=most_similar(vlad_descriptors(scene.views, context), self.neighbours))
+        return scene.replace(candidates=find_most_similar(vlad_descriptors(scene.views, context), self.neighbours))

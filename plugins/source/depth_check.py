@@ -11,15 +11,15 @@ from itertools import islice
 import numpy as np
 
 from recon.core import Array, Context, DepthEstimator, Group, InputError, LocalModel, Scene, View
-from recon.geometry.arrays import norm, spread
+from recon.geometry.arrays import norm, spaced_indices
 from recon.geometry.graphs import pairs_apart
 from recon.geometry.poses import centres_of, transform
-from recon.plugins.common.covisibility import Covisible
-from recon.plugins.common.images import pixel_grid
+from recon.plugins.common.images.reading import pixel_grid
+from recon.plugins.common.local_models.covisibility import Covisible
 from recon.plugins.common.mapping.correspondences import Correspondences
 from recon.plugins.common.mapping.incremental import MATCHES_PER_PAIR, reconstruct_incrementally
-from recon.plugins.common.pairs import group_matches
-from recon.plugins.common.verification import sample_pixels
+from recon.plugins.common.pairs.two_view_geometry import group_matches
+from recon.plugins.common.verification.inference import sample_pixels
 
 log = logging.getLogger(__name__)
 
@@ -70,13 +70,13 @@ def check_against_model(scene: Scene, context: Context, model: LocalModel, near:
     """
     if has_points:
         cells, agreements = pixel_grid((1, 1), model.depth.shape[:0:-1]), dict[str, float]()
-        for row in spread(len(model), _ENOUGH_VIEWS):
+        for row in spaced_indices(len(model), _ENOUGH_VIEWS):
             exact = model.confidence[row] == 1
             agreements |= _compare_view(context, scene.views[model.view[row]], cells[exact], model.depth[row][exact])
         _refuse_disagreement(agreements)
     elif model.confidence.any():
         pairs = near.pairs if len(near) else pairs_apart(len(model), (1,))
-        rows, pairs = np.unique(pairs[spread(len(pairs), 2 * _ENOUGH_VIEWS)], return_inverse=True)
+        rows, pairs = np.unique(pairs[spaced_indices(len(pairs), 2 * _ENOUGH_VIEWS)], return_inverse=True)
         model = model.select(rows)
         error, inverse_error = (_transfer_error(model.replace(depth=model.depth**power), pairs) for power in (1, -1))
         log.debug("the depth maps disagree between views by %.3f, and their inverses by %.3f", error, inverse_error)
@@ -89,7 +89,7 @@ def _sample_groups(scene: Scene) -> Iterator[Group]:
     for stride in _STRIDES:
         views = np.arange(0, len(scene.views), stride)
         runs = np.array_split(views, -(-len(views) // _GROUP_SIZE))
-        chosen = spread(len(runs), _GROUPS_PER_STRIDE)
+        chosen = spaced_indices(len(runs), _GROUPS_PER_STRIDE)
         for members in (runs[index] for index in (*chosen[::3], *chosen[2::3], *chosen[1::3])):
             if len(members) >= _MIN_MODEL_VIEWS:
                 pairs = pairs_apart(len(members), range(1, len(members)))
@@ -114,7 +114,7 @@ def _triangulate_depth(context: Context, group: Group) -> list[tuple[Array, Arra
     bundle = reconstruct_incrementally(correspondences.thin(MATCHES_PER_PAIR), group.cameras, group.views.camera)
     if bundle is None or bundle.registered.sum() < _MIN_MODEL_VIEWS:
         return []
-    tracks = correspondences.triangulate(bundle)[0].filtered(np.inf, _MIN_TRIANGULATION_ANGLE_DEG).tracks
+    tracks = correspondences.triangulate(bundle)[0].filter_points(np.inf, _MIN_TRIANGULATION_ANGLE_DEG).tracks
     depth = transform(bundle.cam_from_world[tracks.view], tracks.xyz[tracks.point])[:, 2]
     return [(tracks.pixels[tracks.view == row], depth[tracks.view == row]) for row in range(len(group.views))]
 
@@ -128,7 +128,7 @@ def _compare_view(context: Context, view: View, places: Array, triangulated: Arr
         return {}
     measured = found.at(places)
     rows = np.flatnonzero(np.isfinite(measured))
-    rows = rows[spread(len(rows), 10 * _MIN_POINTS)]
+    rows = rows[spaced_indices(len(rows), 10 * _MIN_POINTS)]
     farther = triangulated[rows, None] > _MIN_RELIEF * triangulated[rows]
     if len(rows) < _MIN_POINTS or 2 * farther.mean() < _MIN_RELIEF_FRACTION:
         return {}

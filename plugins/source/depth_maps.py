@@ -6,7 +6,7 @@ import numpy as np
 
 from recon.core import Context, InputError, Scene, View
 from recon.core.inventory import Inventory
-from recon.plugins.common.companions import ReadsDepthFiles
+from recon.plugins.common.images.companions import ReadsDepthFiles
 from recon.plugins.source.listing import files_in, input_names
 
 _EMPTY = "has no depth: every value is zero, negative or not finite"

@@ -9,7 +9,7 @@ import numpy as np
 
 from recon.core import Context, InputError, Note, Scene, Source
 from recon.core.inventory import Inventory
-from recon.plugins.common.colmap_reading import model_files, model_folder
+from recon.plugins.common.formats.colmap_reading import model_files, model_folder
 from recon.plugins.source.depth_check import check_against_matches
 from recon.plugins.source.depth_maps import account_for_depth, depth_folder
 from recon.plugins.source.listing import IMAGE_SUFFIXES, Listing, input_names, list_input

@@ -11,8 +11,8 @@ from pathlib import Path
 from recon.core import Context, InputError
 from recon.core.context import WORK_FOLDER
 from recon.core.inventory import Inventory
-from recon.plugins.common.companions import Companions, Kind, is_folder_of, strip_marker
-from recon.plugins.common.images import MAX_PIXELS
+from recon.plugins.common.images.companions import Companions, Kind, is_folder_of, strip_marker
+from recon.plugins.common.images.reading import MAX_PIXELS
 
 JPEG_SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".mpo")
 IMAGE_SUFFIXES = (

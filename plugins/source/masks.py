@@ -7,8 +7,8 @@ import numpy as np
 
 from recon.core import Context, InputError, Scene
 from recon.core.inventory import Inventory
-from recon.geometry.orientation import turn_size
-from recon.plugins.common.companions import Companions, is_folder_of
+from recon.geometry.orientation import orient_size
+from recon.plugins.common.images.companions import Companions, is_folder_of
 from recon.plugins.source.listing import IMAGE_SUFFIXES, Listing, files_in, input_names
 from recon.plugins.source.photos import inspect_photo
 
@@ -38,7 +38,7 @@ def attach_masks(scene: Scene, context: Context, listing: Listing, given: Path |
         view, mask = views[row], masks[file]
         if isinstance(mask, str):
             raise InputError(f"The mask {file} cannot be used: {mask}.")
-        width, height = turn_size(view.size, view.turn)
+        width, height = orient_size(view.size, view.exif_orientation)
         if abs(mask.size[0] * height / (mask.size[1] * width) - 1) > _MAX_ASPECT_ERROR:
             raise InputError(f"The mask {file} does not have its image's stored shape, {width} x {height}.")
         keys[row], paths[row] = hashlib.sha256((view.key + mask.key).encode()).hexdigest()[:32], str(file)

@@ -7,18 +7,18 @@ import cv2
 import numpy as np
 
 from recon.core import Array, Cameras, Context, Edges, InputError, LocalModel, Poses, Scene, Tracks, View
-from recon.geometry.arrays import indices_by, norm, spread
+from recon.geometry.arrays import indices_by, norm, spaced_indices
 from recon.geometry.graphs import best_of_each_pair
-from recon.geometry.orientation import turn_pixels, turn_size
+from recon.geometry.orientation import orient_pixels, orient_size
 from recon.geometry.poses import centres_of, transform
-from recon.plugins.common.colmap_reading import model_files, model_folder, read_model
-from recon.plugins.common.covisibility import covisible
-from recon.plugins.common.local_models import GRID, filled, resampled, sparse_depth
-from recon.plugins.common.ply import read_points
+from recon.plugins.common.formats.colmap_reading import model_files, model_folder, read_model
+from recon.plugins.common.formats.ply import read_points
+from recon.plugins.common.local_models.covisibility import find_covisible_pairs
+from recon.plugins.common.local_models.depth_grids import GRID_SIDE, fill_depth_grid, rasterize_depth, resample_grids
 from recon.plugins.source.auto import Auto
 from recon.plugins.source.depth_check import check_against_model
 from recon.plugins.source.folder import model_inventory
-from recon.plugins.source.sensors import matched_by_name, model_rows, with_cameras
+from recon.plugins.source.sensors import match_views_by_name, model_rows, with_cameras
 
 _DOUBT = 0.05
 _SAME_LENS = 0.06  # the standard deviation of log focal lengths that a network's errors explain
@@ -39,7 +39,7 @@ class Model(Auto):
         if self.path is None:
             raise InputError("source.model needs a model: give one with --from.")
         given, scene = read_model(self.path), self.read_views(context)
-        rows, cameras, known = matched_by_name(scene.views, given, self.path)
+        rows, cameras, known = match_views_by_name(scene.views, given, self.path)
         if len(rows) < 2:
             raise InputError(f"Only one image of the scene is in {self.path}, and it takes two.")
         poses, label = Poses.unknown(len(scene.views)).fields().values()
@@ -49,11 +49,11 @@ class Model(Auto):
             scene = scene.noting("it is not in the model that the run started from", *np.flatnonzero(label))
 
         cameras = scene.cameras.select(scene.views.camera[rows])
-        depth, confidence = sparse_depth(scene.bundle)
+        depth, confidence = rasterize_depth(scene.bundle)
         local = LocalModel(rows, known, cameras, depth[rows], confidence[rows], "--from")
         files = [file for name in _CLOUDS if (file := model_folder(self.path) / name).is_file()]
         cloud = read_points(files[0]) if files and not len(scene.tracks) else np.empty((0, 3))
-        cloud = cloud[spread(len(cloud), _MOST_POINTS)]
+        cloud = cloud[spaced_indices(len(cloud), _MOST_POINTS)]
         used = model_files(self.path) + (files[:1] if len(cloud) else [])
         scene = scene.replace(inputs=scene.inputs.updated(model_inventory(context, self.path, used)))
         seeds = context.map(
@@ -63,7 +63,7 @@ class Model(Auto):
         # Where nothing is known, the scene is taken to be as far away as the cameras are spread.
         depth[~confidence.any((1, 2))] = np.median(depth[confidence > 0.5]) if confidence.any() else _spread(known)
         local = local.replace(depth=depth, confidence=confidence.astype(np.float16))
-        near = covisible(local, [np.arange(len(rows))])
+        near = find_covisible_pairs(local, [np.arange(len(rows))])
         near = near.select(best_of_each_pair(near.pairs, near.share))
         check_against_model(scene, context, local, near, has_points=bool(len(cloud) or len(scene.tracks)))
         return scene.replace(locals=(local,), edges=Edges.of(np.sort(rows[near.pairs], axis=1), near.share, 0))
@@ -83,7 +83,7 @@ def _calibrated(scene: Scene, rows: Array, cameras: Cameras) -> Scene:
             params[members], assumed[members] = np.median(params[members], axis=0), own.assumed[members]
             if abs(np.log(params[members[0], 0] / params[members[0], 1])) < 0.02:
                 params[members, :2] = params[members[0], :2].mean()
-    model, free = np.where(cameras.fisheye, cameras.model, own.model), own.doubt > 0
+    model, free = np.where(cameras.fisheye, cameras.model, own.model), own.focal_std > 0
     cameras = Cameras(own.size, params, model, params, np.full(len(rows), _DOUBT), assumed)
     return with_cameras(scene, rows[free], cameras.select(free), ~scene.cameras.assumed[scene.views.camera])
 
@@ -96,8 +96,8 @@ def _tracks(scene: Scene, given: Scene) -> Tracks:
     pixels = tracks.pixels.copy()
     for row, own in indices_by(tracks.view).items():
         ours = scene.views[view[row]]
-        stored = turn_size(ours.size, ours.turn)
-        pixels[own] = turn_pixels(pixels[own] * stored / given.views.size[row], stored, ours.turn)
+        stored = orient_size(ours.size, ours.exif_orientation)
+        pixels[own] = orient_pixels(pixels[own] * stored / given.views.size[row], stored, ours.exif_orientation)
     return tracks.replace(view=view[tracks.view], pixels=pixels)
 
 
@@ -106,14 +106,17 @@ def _seed(context: Context, view: View, model: LocalModel, cloud: Array) -> tupl
     if model.confidence.any():
         return model.depth[0], model.confidence[0]
     if not len(cloud) and (measured := context.tool("depth").measured(view)):
-        return filled(resampled(measured.depth * (measured.confidence > 0), (GRID, GRID)))
+        return fill_depth_grid(resample_grids(measured.depth * (measured.confidence > 0), (GRID_SIDE, GRID_SIDE)))
     local = transform(model.cam_from_local[0], cloud)
     pixels = model.cameras.project(0, local)
-    inside, nearest = model.cameras.contains(0, pixels), np.full((GRID, GRID), np.inf, np.float32)
-    cells, depth = tuple((pixels[inside] / view.size * GRID).astype(int).T[::-1]), local[inside, 2].astype(np.float32)
+    inside, nearest = model.cameras.contains(0, pixels), np.full((GRID_SIDE, GRID_SIDE), np.inf, np.float32)
+    cells, depth = (
+        tuple((pixels[inside] / view.size * GRID_SIDE).astype(int).T[::-1]),
+        local[inside, 2].astype(np.float32),
+    )
     np.minimum.at(nearest, cells, depth)
     front = depth < 1.1 * nearest[cells]
     index = np.ravel_multi_index(cells, nearest.shape)[front]
-    mean = np.bincount(index, depth[front], GRID**2) / np.maximum(np.bincount(index, minlength=GRID**2), 1)
-    grid, confidence = filled(mean.reshape(GRID, GRID).astype(np.float32))
+    mean = np.bincount(index, depth[front], GRID_SIDE**2) / np.maximum(np.bincount(index, minlength=GRID_SIDE**2), 1)
+    grid, confidence = fill_depth_grid(mean.reshape(GRID_SIDE, GRID_SIDE).astype(np.float32))
     return cv2.medianBlur(grid, 3), confidence

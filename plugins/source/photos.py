@@ -10,10 +10,17 @@ from PIL import Image
 from PIL.ExifTags import GPS, IFD, Base
 
 from recon.core import Array, Context
+from recon.core.files import file_digest
 from recon.geometry.arrays import Record
-from recon.geometry.orientation import turn_size
-from recon.plugins.common.files import file_digest
-from recon.plugins.common.images import READ_ERRORS, eight_bits, open_image, orientation_of, resize, turn_on_decoding
+from recon.geometry.orientation import orient_size
+from recon.plugins.common.images.reading import (
+    READ_ERRORS,
+    convert_to_8_bits,
+    open_image,
+    orientation_applied_by_pillow,
+    read_orientation,
+    resize,
+)
 from recon.plugins.source.listing import explain_unusable_size, refuse_too_large
 
 _FULL_FRAME_DIAGONAL = math.hypot(36, 24)
@@ -56,11 +63,11 @@ def inspect_photo(context: Context, path: Path) -> Photo | str:
             refuse_too_large(image.size, path)
             if reason := explain_unusable_size(image.size):
                 return reason
-            exif, size = image.getexif(), turn_size(image.size, turn_on_decoding(image))
+            exif, size = image.getexif(), orient_size(image.size, orientation_applied_by_pillow(image))
             details = {**exif, **exif.get_ifd(IFD.Exif)}
             device = [str(details.get(tag, "")).strip("\0 ") for tag in (Base.Make, Base.Model)]
             device += [f"{_positive(details.get(tag)) or ''}" for tag in (Base.FocalLength, Base.FocalLengthIn35mmFilm)]
-            photo = Photo(key, size, orientation_of(image), "|".join(device).strip("|"), _focal(details, size))
+            photo = Photo(key, size, read_orientation(image), "|".join(device).strip("|"), _focal(details, size))
             photo = photo.replace(gps=_position(exif.get_ifd(IFD.GPSInfo)))
             return photo.replace(**context.remember(None, _decode, _Opened(key, image)))
     except READ_ERRORS as error:
@@ -79,7 +86,7 @@ def _decode(context: Context, opened: _Opened) -> dict[str, Any]:
     aspect = image.width / image.height
     image.draft("L", (_PREVIEW_PX, _PREVIEW_PX))
     image.load()
-    pixels = eight_bits(image, "L" if image.mode == "L" else "RGB")
+    pixels = convert_to_8_bits(image, "L" if image.mode == "L" else "RGB")
     alpha = image.convert("RGBA").getchannel("A").histogram() if image.has_transparency_data else [0] * 255 + [1]
     preview = np.atleast_3d(resize(pixels, (_PREVIEW_PX, _PREVIEW_PX))).mean(2)
     blank = ""

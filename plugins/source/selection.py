@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from recon.core import Array
-from recon.plugins.common.images import pixel_grid, size_with_area
+from recon.plugins.common.images.reading import pixel_grid, size_with_area
 from recon.plugins.source.decoding import Frame
 
 _AREAS = 130_000, 20_000  # pixels, for measuring sharpness and flow

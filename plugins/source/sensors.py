@@ -11,9 +11,16 @@ from annotated_types import Gt
 
 from recon.core import Array, Cameras, InputError, Scene, Views
 from recon.geometry.cameras import LAYOUTS, CameraModel, expand_params
-from recon.geometry.orientation import MIRRORED, chain, roll, turn_camera, turn_size, undo
-from recon.plugins.common.colmap_reading import read_model
-from recon.plugins.common.pinholes import resized
+from recon.geometry.orientation import (
+    MIRRORED,
+    compose_orientations,
+    invert_orientation,
+    orient_camera,
+    orient_size,
+    orientation_rotation,
+)
+from recon.plugins.common.formats.colmap_reading import read_model
+from recon.plugins.common.images.undistortion import resize_camera
 from recon.plugins.source.photos import Photo
 
 Trust = Literal["fixed", "prior", "ignore"]
@@ -54,9 +61,14 @@ class Calibration:
             turn[members], camera[members] = _turns(own), len(cameras)
             cameras.append(self._camera(own[0], int(turn[members[0]])))
         table = Cameras.concatenate(cameras)
-        upright = [chain(undo(code), photo.orientation) for code, photo in zip(turn.tolist(), photos, strict=True)]
+        upright = [
+            compose_orientations(invert_orientation(code), photo.orientation)
+            for code, photo in zip(turn.tolist(), photos, strict=True)
+        ]
         keys, gps = [photo.key for photo in photos], [photo.gps for photo in photos]
-        views = Views.listed(names, paths, keys, table.size[camera], camera, turn=turn, upright=upright, gps=gps)
+        views = Views.listed(
+            names, paths, keys, table.size[camera], camera, exif_orientation=turn, upright=upright, gps=gps
+        )
         if self.intrinsics and len({tuple(size) for size in table.size.tolist()}) > 1:
             raise InputError("The option `intrinsics` needs images of one size. For several cameras, use `known`.")
         scene = Scene(views, table)
@@ -66,11 +78,11 @@ class Calibration:
         return self._with_known(scene, read_model(self.known, tracks=False), identified)
 
     def _camera(self, photo: Photo, turn: int) -> Cameras:
-        size = turn_size(photo.size, turn)
+        size = orient_size(photo.size, turn)
         camera = Cameras.guessed(size, self.camera_model)
         if self.intrinsics and self.trust_intrinsics != "ignore":
             given = Cameras.known(photo.size, self._given_params(photo.size), self.camera_model, self._doubt)
-            return turn_camera(given, turn if turn not in MIRRORED else 1).replace(size=camera.size)
+            return orient_camera(given, turn if turn not in MIRRORED else 1).replace(size=camera.size)
         if photo.focal and not camera.fisheye[0]:
             params = camera.with_focal(np.array([photo.focal])).params[0]
             camera = Cameras.known(size, params, self.camera_model, _EXIF_DOUBT)
@@ -99,16 +111,16 @@ class Calibration:
         )
 
     def _with_known(self, scene: Scene, known: Scene, identified: Array) -> Scene:
-        views, (rows, cameras, poses) = scene.views, matched_by_name(scene.views, known, self.known)
+        views, (rows, cameras, poses) = scene.views, match_views_by_name(scene.views, known, self.known)
         if self.trust_intrinsics != "ignore":
-            scene = with_cameras(scene, rows, cameras.replace(doubt=np.full(len(cameras), self._doubt)), identified)
+            scene = with_cameras(scene, rows, cameras.replace(focal_std=np.full(len(cameras), self._doubt)), identified)
         if self.trust_poses != "ignore":
-            given, doubt = views.known_pose.copy(), views.pose_doubt.copy()
+            given, doubt = views.known_pose.copy(), views.pose_std.copy()
             given[rows] = poses
             doubt[rows] = np.multiply(
                 [np.radians(self.rotation_doubt), self.position_doubt], self.trust_poses == "prior"
             )
-            scene = scene.replace(views=scene.views.replace(known_pose=given, pose_doubt=doubt))
+            scene = scene.replace(views=scene.views.replace(known_pose=given, pose_std=doubt))
         return scene
 
 
@@ -123,7 +135,7 @@ def model_rows(views: Views, model: Scene) -> Array:
     return np.array([row.get(n, by_stem.get(s, -1)) for n, s in zip(names[0], stems[0], strict=True)])
 
 
-def matched_by_name(views: Views, model: Scene, path: Path | None) -> tuple[Array, Cameras, Array]:
+def match_views_by_name(views: Views, model: Scene, path: Path | None) -> tuple[Array, Cameras, Array]:
     """The views that a model has, with their cameras and poses from it, in the views' own pixels."""
     theirs = model_rows(views, model)
     rows = np.flatnonzero(theirs >= 0)
@@ -132,12 +144,16 @@ def matched_by_name(views: Views, model: Scene, path: Path | None) -> tuple[Arra
     cameras, poses = [], []
     for row in rows:
         view, camera = views[row], model.cameras.select([model.views.camera[theirs[row]]])
-        zoom = np.divide(turn_size(view.size, view.turn), camera.size[0])
+        zoom = np.divide(orient_size(view.size, view.exif_orientation), camera.size[0])
         if abs(zoom[0] / zoom[1] - 1) > 0.03:
             width, height = camera.size[0]
             raise InputError(f"{view.name} does not have the shape of its camera in {path}, {width} x {height}.")
-        cameras.append(turn_camera(resized(camera, turn_size(view.size, view.turn)), view.turn))
-        poses.append(roll(undo(view.turn)).T @ model.poses.cam_from_world[theirs[row]])
+        cameras.append(
+            orient_camera(resize_camera(camera, orient_size(view.size, view.exif_orientation)), view.exif_orientation)
+        )
+        poses.append(
+            orientation_rotation(invert_orientation(view.exif_orientation)).T @ model.poses.cam_from_world[theirs[row]]
+        )
         if (cameras[-1].params[:, :2] <= 0).any():
             raise InputError(f"{view.name} is stored mirrored or its focal length in {path} is not positive.")
     return rows, Cameras.concatenate(cameras), np.array(poses)
@@ -195,12 +211,13 @@ def _turns(photos: list[Photo]) -> list[int]:
     afterwards, which shows in their sizes or in a mirror, the upright images are the best guess at that frame.
     """
     stored = {photo.size for photo in photos}
-    upright = [turn_size(photo.size, photo.orientation) for photo in photos]
+    upright = [orient_size(photo.size, photo.orientation) for photo in photos]
     tags = {photo.orientation for photo in photos}
     edited = len(stored) > 1 or tags & set(MIRRORED) or (not photos[0].device and len(set(upright)) == 1 < len(tags))
     if not edited:
         return [1] * len(photos)
     usual = Counter(upright).most_common(1)[0][0]
     return [
-        p.orientation if size == usual else chain(p.orientation, 8) for p, size in zip(photos, upright, strict=True)
+        p.orientation if size == usual else compose_orientations(p.orientation, 8)
+        for p, size in zip(photos, upright, strict=True)
     ]

@@ -12,9 +12,9 @@ import numpy as np
 from annotated_types import Gt
 
 from recon.core import Context, InputError, Note, Scene
+from recon.core.files import file_digest, link_file, write_atomically
 from recon.core.inventory import Inventory
-from recon.plugins.common.files import file_digest, link_file, write_atomically
-from recon.plugins.common.images import encode_jpeg
+from recon.plugins.common.images.reading import encode_jpeg
 from recon.plugins.source.decoding import Frame, VideoReader
 from recon.plugins.source.depth_check import check_against_matches
 from recon.plugins.source.folder import Masked

@@ -9,7 +9,7 @@ from annotated_types import Ge
 from recon.core import Context, Scene, Tracker, Tracks
 from recon.geometry.arrays import rank_within
 from recon.geometry.graphs import pairs_apart
-from recon.plugins.common.keyframes import keyframes
+from recon.plugins.common.adjustment.keyframes import select_keyframes
 from recon.plugins.common.tracks import match_into_tracks, triangulated
 
 
@@ -24,7 +24,7 @@ class FromBackbone(Tracker):
     """The most observations of one model to keep in a frame that is no keyframe."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
-        chosen, component, found = keyframes(scene), scene.poses.component, [Tracks.empty()]
+        chosen, component, found = select_keyframes(scene), scene.poses.component, [Tracks.empty()]
         if all(model.tracks is None for model in scene.locals):
             keys = np.flatnonzero(chosen)
             rest = np.flatnonzero(scene.poses.posed & ~chosen)

@@ -9,12 +9,12 @@ import scipy
 from annotated_types import Ge
 
 from recon.core import Array, Context, Scene, Tracker, Tracks, View
-from recon.geometry.arrays import indices_by, spread
+from recon.geometry.arrays import indices_by, spaced_indices
 from recon.geometry.tracks import join_matches
-from recon.plugins.common.grouping import Neighbours
-from recon.plugins.common.images import pixel_grid, read_mask
+from recon.plugins.common.images.reading import pixel_grid, read_mask
 from recon.plugins.common.networks.framing import Canvas
 from recon.plugins.common.networks.running import Learned, array_of, batch_for, tensor_for
+from recon.plugins.common.pairs.neighbourhoods import Neighbours
 from recon.plugins.common.tracks import edge_rows, triangulated
 
 _MIN_VISIBILITY = 0.05
@@ -76,9 +76,9 @@ def _track(context: Context, options: Deep, views: list[View]) -> tuple[Tracks, 
     """A star's tracks, and the site of the keypoint that each observation was snapped to, or -1."""
     own, cells = context.features(views[0]), round(options.queries**0.5)
     sites, grid = np.unique(own.site), pixel_grid(views[0].size, (cells, cells)).reshape(-1, 2)
-    queries = own.pixels[sites[spread(len(sites), options.queries)]]
+    queries = own.pixels[sites[spaced_indices(len(sites), options.queries)]]
     pixels, seen = options.follow(
-        views, np.concatenate([queries, grid[spread(len(grid), options.queries - len(queries))]])
+        views, np.concatenate([queries, grid[spaced_indices(len(grid), options.queries - len(queries))]])
     )
     for row, view in enumerate(views):
         if (mask := read_mask(view)) is not None:

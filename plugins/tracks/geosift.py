@@ -8,13 +8,13 @@ from annotated_types import Ge, Gt, Le
 
 from recon.core import Array, Context, Features, LocalModel, PairStatus, Scene, Tracker, View
 from recon.geometry.arrays import offsets_of
-from recon.geometry.graphs import best_ranks
+from recon.geometry.graphs import rank_edges_by_node
 from recon.geometry.jit import kernel
-from recon.plugins.common.descriptors import distinct
-from recon.plugins.common.local_models import world_model
-from recon.plugins.common.pairs import TwoViewGeometry, pair_arguments, verified, verify_matches
+from recon.plugins.common.descriptors.matching import distinct
+from recon.plugins.common.local_models.depth_grids import build_world_model
+from recon.plugins.common.pairs.two_view_geometry import TwoViewGeometry, pair_arguments, verified, verify_matches
+from recon.plugins.common.pairs.view_graph import extract_ahead
 from recon.plugins.common.tracks import build_tracks, edge_rows, match_history
-from recon.plugins.common.view_graph import extract_ahead
 
 _MIN_CONFIDENCE = 0.05
 _PER_CELL = 2.0
@@ -34,12 +34,12 @@ class Geosift(Tracker):
     """Between unit descriptors."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
-        edges, world = scene.edges.select(edge_rows(scene)), world_model(scene)
+        edges, world = scene.edges.select(edge_rows(scene)), build_world_model(scene)
         status, effort = match_history(scene, edges.pairs)
         matched = status == PairStatus.VERIFIED
-        chosen = np.flatnonzero(matched | (best_ranks(edges.pairs, edges.weight) < self.neighbours).any(1))
+        chosen = np.flatnonzero(matched | (rank_edges_by_node(edges.pairs, edges.weight) < self.neighbours).any(1))
         # A camera with one photo is calibrated by that photo's points alone, so it gets more and finer ones.
-        alone = (np.bincount(scene.views.camera) == 1) & (scene.cameras.doubt > 0)
+        alone = (np.bincount(scene.views.camera) == 1) & ~scene.cameras.fixed
         view_effort = alone[scene.views.camera].astype(int)
         np.maximum.at(view_effort, edges.pairs, effort[:, None])
 

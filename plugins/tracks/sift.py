@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from recon.core import Context, PairStatus, Scene, Tracker
-from recon.geometry.graphs import best_ranks
+from recon.geometry.graphs import rank_edges_by_node
 from recon.plugins.common.tracks import edge_rows, match_history, match_into_tracks
 
 
@@ -17,5 +17,5 @@ class Sift(Tracker):
     def run(self, scene: Scene, context: Context) -> Scene:
         edges = scene.edges.select(edge_rows(scene))
         chosen = match_history(scene, edges.pairs)[0] == PairStatus.VERIFIED
-        chosen |= (best_ranks(edges.pairs, edges.weight) < self.neighbours).any(1)
+        chosen |= (rank_edges_by_node(edges.pairs, edges.weight) < self.neighbours).any(1)
         return scene.with_tracks("sift", match_into_tracks(scene, context, edges.pairs[chosen]))

@@ -7,11 +7,11 @@ import numpy as np
 import scipy
 from annotated_types import Ge, Gt, Le
 
-from recon.core import Array, Context, LocalModel, Scene, Tracker, Tracks
+from recon.core import Array, Context, LocalModel, Scene, Tracker, TrackKind, Tracks
 from recon.geometry.arrays import indices_by, unit
-from recon.geometry.graphs import adjacency, components, within
+from recon.geometry.graphs import adjacency, label_components, nodes_within
 from recon.geometry.poses import invert, transform
-from recon.plugins.common.local_models import confident_depths, in_frame, is_dense, world_from_local
+from recon.plugins.common.local_models.depth_grids import align_to_world, confident_depths, is_dense, transform_model
 
 _JITTER = 0.7  # of the log depth: points at one depth would let a turn pass for a step sideways
 _NEARER = 0.5  # times the depth, for the parallax that holds a position
@@ -45,10 +45,10 @@ class Virtual(Tracker):
         # A model that rests on matches tells nothing that the real tracks do not, once there are any.
         redundant = [model.triangulated and not scene.tracks.virtual.all() for model in scene.locals]
         placed = {
-            index: in_frame(model, similarity)
+            index: transform_model(model, similarity)
             for index, model in enumerate(scene.locals)
             if (self.views == "all" or (is_dense(model) and not redundant[index]))
-            and (similarity := world_from_local(model, scene)) is not None
+            and (similarity := align_to_world(model, scene)) is not None
         }
         edges = scene.edges.select(
             np.isin(scene.edges.local, list(placed)) & (component[:, 0] == component[:, 1]) & (component[:, 0] >= 0)
@@ -59,9 +59,9 @@ class Virtual(Tracker):
         graph = adjacency(len(scene.views), edges.pairs)
         for view, own in indices_by(ends).items():
             if chosen[view]:
-                reach = within(graph, view, _REACH if self.views == "weak" else 0)
+                reach = nodes_within(graph, view, _REACH if self.views == "weak" else 0)
                 found += self._around(scene, placed, view, ends[own ^ 1], edges.local[own // 2], reach)
-        return scene.with_tracks("virtual", Tracks.concatenate(found))
+        return scene.with_tracks("virtual", Tracks.concatenate(found), TrackKind.VIRTUAL)
 
     def _around(
         self, scene: Scene, models: dict[int, LocalModel], view: int, others: Array, origin: Array, reach: Array
@@ -118,5 +118,5 @@ def _weakly_held(scene: Scene, pairs: Array) -> Array:
     tracks = scene.tracks.select(~scene.tracks.virtual & (scene.tracks.lengths > 2))
     count = len(scene.views)
     sees = scipy.sparse.csr_array((np.ones(len(tracks.view)), tracks.view, tracks.offsets), (len(tracks), count))
-    part = components(count, np.column_stack((sees.T @ sees >= _TIE).nonzero()))[pairs]
+    part = label_components(count, np.column_stack((sees.T @ sees >= _TIE).nonzero()))[pairs]
     return np.isin(np.arange(count), pairs[part[:, 0] != part[:, 1]])

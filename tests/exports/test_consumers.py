@@ -9,9 +9,9 @@ from PIL import Image
 from recon import pipelines
 from recon.core import InputError
 from recon.geometry.poses import centres_of, move_cameras, pose
-from recon.plugins.common.colmap_reading import read_model
-from recon.plugins.common.colmap_writing import write_model
-from recon.plugins.common.ply import read_points
+from recon.plugins.common.formats.colmap_reading import read_model
+from recon.plugins.common.formats.colmap_writing import write_model
+from recon.plugins.common.formats.ply import read_points
 
 UTM = np.array([500_000.0, 5_400_000.0, 300.0])
 

@@ -18,8 +18,8 @@ from recon import pipelines
 from recon.core import InputError
 from recon.geometry.poses import centres_of
 from recon.pipelines.catalogue import installed
-from recon.plugins.common.colmap_reading import read_model
-from recon.plugins.common.ply import read_points
+from recon.plugins.common.formats.colmap_reading import read_model
+from recon.plugins.common.formats.ply import read_points
 from recon.plugins.depth.stereo import Stereo
 from recon.plugins.refine.schur import Schur
 
@@ -94,7 +94,7 @@ def test_an_edited_model_of_turned_photos_keeps_its_fit(scene):
     edited = edit_model(scene / "recon/sparse/0", double_and_shift)
     pipelines.export("colmap-text", scene / "recon")
     text = read_model(scene / "recon/text/0")
-    assert (result.views.turn != 1).any() and text.bundle.errors.mean() < 0.5
+    assert (result.views.exif_orientation != 1).any() and text.bundle.errors.mean() < 0.5
     assert np.allclose(text.poses.cam_from_world, edited.poses.cam_from_world)
 
 

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 from recon import pipelines
 from recon.core import Cameras
 from recon.geometry.poses import invert
-from recon.plugins.common.ply import read_points
+from recon.plugins.common.formats.ply import read_points
 from recon.plugins.source.rendered import Rendered
 from recon.plugins.source.rendered.drawing import draw, photographed
 

@@ -13,7 +13,7 @@ from support import report
 
 from recon import pipelines
 from recon.geometry.poses import centres_of
-from recon.plugins.common.colmap_reading import read_model
+from recon.plugins.common.formats.colmap_reading import read_model
 from recon.plugins.refine.schur import Schur
 
 

@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 from selenium import webdriver
-from selenium.webdriver.support.ui import WebDriverWait
+from selenium.webdriver.observation_counts.ui import WebDriverWait
 from support import report
 
 from recon import pipelines

@@ -7,7 +7,7 @@ from support import random_poses
 from recon import pipelines
 from recon.core import Cameras, Tracks
 from recon.geometry.bundle import Bundle
-from recon.plugins.common.colmap_writing import write_model
+from recon.plugins.common.formats.colmap_writing import write_model
 
 
 @pytest.mark.parametrize("count", [10_000, 50_000])

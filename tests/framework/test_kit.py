@@ -13,7 +13,7 @@ from recon.pipelines.catalogue import installed
 from recon.pipelines.testing import check_stage, kit_scene
 from recon.pipelines.testing.matrix import ready
 from recon.pipelines.testing.rough import true_depth
-from recon.plugins.common.colmap_reading import read_model
+from recon.plugins.common.formats.colmap_reading import read_model
 
 
 @pytest.mark.parametrize(("kind", "name"), [(kind, name) for kind in installed().stages for name in ready(kind)])

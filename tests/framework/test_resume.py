@@ -136,6 +136,6 @@ def test_a_scene_stored_in_format_1_opens_whole(tmp_path):
     shutil.copyfile(Path(__file__).with_name("format-1.recon"), tmp_path / "scene.recon")
     scene = pipelines.load(tmp_path)
     assert (len(scene.poses.models[0]), len(scene.locals), len(scene.tracks)) == (4, 1, 50)
-    assert scene.bundle.errors.mean() < 0.3 and scene.candidates.trust.any() and len(scene.edges)
+    assert scene.bundle.errors.mean() < 0.3 and scene.candidates.confidence.any() and len(scene.edges)
     pipelines.export("tum", tmp_path)
     assert len((tmp_path / "tum/0.txt").read_text().splitlines()) == 4

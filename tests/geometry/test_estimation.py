@@ -13,12 +13,12 @@ from recon.geometry.arrays import unit
 from recon.geometry.averaging import Motions, ScaleRatios, average_motions
 from recon.geometry.bundle import Bundle
 from recon.geometry.estimation import fit_relative_poses
-from recon.geometry.graphs import best_path_products, components, least_on_path, rows_in, spanning_tree
+from recon.geometry.graphs import best_path_products, find_pair_rows, label_components, least_on_path, spanning_tree
 from recon.geometry.linear import conjugate_gradients
 from recon.geometry.metrics import trajectory_error
 from recon.geometry.poses import compose, exp_rotation, invert, pose_at, rotation_angle, transform, vector_angle
 from recon.geometry.tracks import join_matches
-from recon.plugins.common.descriptors import mutual_nearest, quantized
+from recon.plugins.common.descriptors.matching import mutual_nearest, quantized
 from recon.plugins.refine.ceres import adjust_with_ceres
 
 seeds = st.integers(0, 2**32)
@@ -29,7 +29,7 @@ def test_triangulation_finds_the_points_and_drops_a_wrong_ray(seed):
     truth = synthetic_bundle(seed, points=20)
     pixels = truth.tracks.pixels.copy()
     pixels[3] += 60
-    found = truth.replace(tracks=truth.tracks.replace(pixels=pixels)).triangulated(2.0).tracks
+    found = truth.replace(tracks=truth.tracks.replace(pixels=pixels)).triangulate(2.0).tracks
     assert np.allclose(found.xyz, truth.tracks.xyz)
     assert len(found.view) == len(pixels) - 1
 
@@ -114,7 +114,7 @@ def test_joined_tracks_never_hold_a_view_twice(seed):
 
 def test_graph_routines():
     pairs = np.array([[0, 1], [1, 2], [0, 2], [3, 4]])
-    assert components(6, pairs).tolist() == [0, 0, 0, 1, 1, 2]
+    assert label_components(6, pairs).tolist() == [0, 0, 0, 1, 1, 2]
     assert spanning_tree(6, pairs, np.array([3, 1, 2, 0.5])).tolist() == [0, 2, 3]
     assert best_path_products(np.array([[0, 0.5, 0.1], [0.5, 0, 0.8], [0.1, 0.8, 0]]))[0, 2] == pytest.approx(0.4)
 
@@ -159,4 +159,6 @@ def test_pairs_are_found_in_either_order(seed, count):
     rng = np.random.default_rng(seed)
     known, wanted = rng.integers(0, 6, (count, 2)), rng.integers(0, 6, (30, 2))
     listed = np.sort(known).tolist()
-    assert rows_in(known, wanted).tolist() == [listed.index(p) if p in listed else -1 for p in np.sort(wanted).tolist()]
+    assert find_pair_rows(known, wanted).tolist() == [
+        listed.index(p) if p in listed else -1 for p in np.sort(wanted).tolist()
+    ]

@@ -15,8 +15,8 @@ from support import report, score, synthetic_bundle
 from recon import pipelines
 from recon.core import InputError
 from recon.pipelines.contracts import are_rigid
-from recon.plugins.common.colmap_reading import from_reconstruction, read_model
-from recon.plugins.common.colmap_writing import write_model
+from recon.plugins.common.formats.colmap_reading import from_reconstruction, read_model
+from recon.plugins.common.formats.colmap_writing import write_model
 
 NAMES = ["a.jpg", "my photo 2.jpg", "día/3.jpg", "4"]
 MAX_BYTES = 2 << 20  # the files hold a few kilobytes

@@ -15,9 +15,9 @@ from recon import pipelines
 from recon.core import InputError, NothingReconstructed, Scene
 from recon.geometry.poses import centres_of
 from recon.pipelines.testing.scenes import running_on
-from recon.plugins.common.colmap_reading import read_model
-from recon.plugins.common.colmap_writing import write_model
-from recon.plugins.common.images import open_image, read_grey
+from recon.plugins.common.formats.colmap_reading import read_model
+from recon.plugins.common.formats.colmap_writing import write_model
+from recon.plugins.common.images.reading import open_image, read_grey
 from recon.plugins.source.auto import Auto
 
 RIGHT_SIDE = Image.fromarray(np.tile(np.arange(480) > 120, (360, 1))).convert("L")
@@ -221,7 +221,7 @@ def test_pillows_size_guard_is_left_to_the_host(tmp_path):
     code = """
 from PIL import Image
 Image.MAX_IMAGE_PIXELS = 100
-from recon.plugins.common.images import open_image
+from recon.plugins.common.images.reading import open_image
 print(*(open_image(name).getpixel((63, 47)) for name in ("a.png", "a.tif")), Image.MAX_IMAGE_PIXELS)
 """
     done = subprocess.run([sys.executable, "-Werror", "-c", code], cwd=tmp_path, capture_output=True, text=True)

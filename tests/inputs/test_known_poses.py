@@ -8,8 +8,8 @@ from support import render, report, rotation_errors
 
 from recon import pipelines
 from recon.geometry.poses import centres_of, exp_rotation, invert, pose_at
-from recon.plugins.common.colmap_reading import read_model
-from recon.plugins.common.colmap_writing import write_model
+from recon.plugins.common.formats.colmap_reading import read_model
+from recon.plugins.common.formats.colmap_writing import write_model
 
 
 @pytest.fixture(scope="module")

@@ -8,9 +8,9 @@ from support import render, report, resave, score
 
 from recon import pipelines
 from recon.core import InputError, NothingReconstructed
-from recon.geometry.orientation import turn_image, undo
+from recon.geometry.orientation import invert_orientation, orient_image
 from recon.geometry.poses import exp_rotation
-from recon.plugins.common.images import open_image
+from recon.plugins.common.images.reading import open_image
 from recon.plugins.source import listing
 from recon.plugins.source.rendered import Rendered
 
@@ -32,7 +32,7 @@ def every_format(image, index, path):
 
 def every_orientation(image, index, path):
     code = index % 9
-    stored = Image.fromarray(turn_image(np.asarray(image), undo(code or 1)))
+    stored = Image.fromarray(orient_image(np.asarray(image), invert_orientation(code or 1)))
     stored.save(path, quality=95, exif=tagged(Orientation=code, FocalLength=0, FocalLengthIn35mmFilm=0))
 
 

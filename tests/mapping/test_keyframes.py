@@ -6,8 +6,8 @@ from support import render
 
 from recon.core import Poses
 from recon.pipelines.testing import after, running_on
-from recon.plugins.common import adjusting
-from recon.plugins.common.keyframes import through_keyframes
+from recon.plugins.common.adjustment import rounds
+from recon.plugins.common.adjustment.keyframes import refine_through_keyframes
 from recon.plugins.refine.schur import Schur
 
 
@@ -19,14 +19,14 @@ def tracked(tmp_path_factory):
 
 def test_points_stay_with_their_tracks_when_only_some_are_adjusted(tracked, monkeypatch):
     whole = Schur(keyframes=True).run(tracked, None)
-    monkeypatch.setattr(adjusting, "_MAX_OBSERVATIONS", 1000)
-    monkeypatch.setattr(adjusting, "_MIN_QUOTA", 80)
+    monkeypatch.setattr(rounds, "_MAX_OBSERVATIONS", 1000)
+    monkeypatch.setattr(rounds, "_MIN_QUOTA", 80)
     sampled = Schur(keyframes=True).run(tracked, None)
     assert len(sampled.tracks.view) > 0.9 * len(whole.tracks.view) and np.median(sampled.bundle.errors) < 0.3
 
 
 def test_an_undone_adjustment_is_reported(tracked, monkeypatch):
-    monkeypatch.setattr(adjusting, "_is_worse", lambda *_: True)
+    monkeypatch.setattr(rounds, "_is_worse", lambda *_: True)
     assert "was undone" in Schur(keyframes=True).run(tracked, None).notes[-1].text
 
 
@@ -35,7 +35,7 @@ def test_a_split_among_the_keyframes_splits_the_frames(tracked):
         label = np.where(scene.poses.posed, np.arange(40) >= 26, -1)
         return scene.replace(poses=Poses.of(scene.poses.cam_from_world, label))
 
-    scene = through_keyframes(tracked, split)
+    scene = refine_through_keyframes(tracked, split)
     component = scene.poses.component
     assert not component[:23].any() and (component[29:] == 1).all()
     assert np.isin(scene.tracks.total(component[scene.tracks.view]) / scene.tracks.lengths, [0, 1]).all()

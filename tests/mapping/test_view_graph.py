@@ -8,11 +8,11 @@ from hypothesis import strategies as st
 from support import synthetic_bundle
 
 from recon.core import Candidates, PairConfiguration, PairStatus
-from recon.geometry.graphs import components, on_paths
+from recon.geometry.graphs import label_components, on_paths
 from recon.geometry.poses import exp_rotation
 from recon.pipelines.testing import after, running_on
-from recon.plugins.common import pairs
-from recon.plugins.common.pairs import TwoViewGeometry, classify_pair
+from recon.plugins.common.pairs import two_view_geometry
+from recon.plugins.common.pairs.two_view_geometry import TwoViewGeometry, classify_pair
 
 seeds = st.integers(0, 2**32)
 
@@ -34,7 +34,7 @@ def test_an_edge_is_on_a_path_if_the_ends_fall_apart_without_it(seed, count):
     rng = np.random.default_rng(seed)
     tree = np.array([(rng.integers(node), node) for node in range(1, count)])
     ends = rng.integers(count, size=(2, 2))
-    cut = [np.ptp(components(count, np.delete(tree, edge, 0))[ends], axis=1).any() for edge in range(len(tree))]
+    cut = [np.ptp(label_components(count, np.delete(tree, edge, 0))[ends], axis=1).any() for edge in range(len(tree))]
     assert on_paths(count, tree, ends).tolist() == cut
 
 
@@ -62,8 +62,8 @@ def test_a_pair_is_general_planar_or_a_rotation(expected, seed):
 
 
 def test_each_pair_is_verified_once_and_its_status_says_how_that_went(room, monkeypatch):
-    calls, verify = [], pairs.verify_matches
-    monkeypatch.setattr(pairs, "verify_matches", lambda *given: calls.append(given) or verify(*given))
+    calls, verify = [], two_view_geometry.verify_matches
+    monkeypatch.setattr(two_view_geometry, "verify_matches", lambda *given: calls.append(given) or verify(*given))
     steps = "source.folder retrieve.auto graph.auto calibrate.auto cluster.mst merge.hierarchical link.global"
     with running_on(room) as context:
         graph = after(context, *steps.split()).candidates

@@ -13,7 +13,7 @@ from recon.core import Cameras, InputError
 from recon.geometry.poses import invert, rotation_angle, transform
 from recon.pipelines.catalogue import installed
 from recon.pipelines.testing import after, check_stage, running_on
-from recon.plugins.common.images import pixel_grid
+from recon.plugins.common.images.reading import pixel_grid
 from recon.plugins.common.networks.backbone import FeedForward
 from recon.plugins.common.networks.catalogue import MODELS
 from recon.plugins.common.networks.running import IMAGENET

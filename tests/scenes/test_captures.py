@@ -10,7 +10,7 @@ from support import report, rotation_errors, score, true_poses, write_video
 
 from recon import pipelines
 from recon.geometry.poses import centres_of
-from recon.plugins.common.colmap_reading import read_model
+from recon.plugins.common.formats.colmap_reading import read_model
 
 
 @pytest.mark.parametrize(

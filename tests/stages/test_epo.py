@@ -11,10 +11,10 @@ from recon.core import Context, InputError
 from recon.geometry.poses import align_cameras, exp_rotation, scale_of, transform
 from recon.pipelines.testing import running_on
 from recon.pipelines.testing.rough import true_depth, write_rough_model
-from recon.plugins.common.adjusting import run_bundle_adjustment
-from recon.plugins.common.covisibility import depth_questions
-from recon.plugins.common.local_models import resampled
-from recon.plugins.common.ply import read_points
+from recon.plugins.common.adjustment.rounds import run_bundle_adjustment
+from recon.plugins.common.formats.ply import read_points
+from recon.plugins.common.local_models.covisibility import plan_depth_maps
+from recon.plugins.common.local_models.depth_grids import resample_grids
 from recon.plugins.depth.files import Files
 from recon.plugins.refine.epo.marquardt import EdgeProblem
 from recon.plugins.source.rendered import Rendered
@@ -24,8 +24,8 @@ def test_stereo(room, finished):
     scene = pipelines.load(finished)
     metres = scale_of(align_cameras(scene.poses.cam_from_world, true_poses(scene.views, room)))
     with running_on(room) as context:
-        found = context.depth(*depth_questions(scene, scene.poses.models)[4])
-    errors = np.abs(found.depth * metres / resampled(true_depth(room, "000004.jpg"), found.depth.shape) - 1)
+        found = context.depth(*plan_depth_maps(scene, scene.poses.models)[4])
+    errors = np.abs(found.depth * metres / resample_grids(true_depth(room, "000004.jpg"), found.depth.shape) - 1)
     assert np.median(errors) < 0.01
     assert (found.confidence > 0.5).mean() > 0.7 and (errors[found.confidence > 0.5] < 0.03).mean() > 0.95
 

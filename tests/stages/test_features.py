@@ -8,7 +8,7 @@ from support import score
 
 from recon import pipelines
 from recon.geometry.arrays import unit
-from recon.plugins.common.descriptors import distances, mutual_nearest, quantized
+from recon.plugins.common.descriptors.matching import distances, mutual_nearest, quantized
 
 
 @pytest.mark.parametrize("device", ["", "cpu"])

@@ -6,9 +6,9 @@ from PIL import Image
 from support import render, run_steps, score, true_poses, worst_step
 
 from recon import pipelines
-from recon.geometry.graphs import components
+from recon.geometry.graphs import label_components
 from recon.geometry.poses import invert, transform
-from recon.plugins.common.partition import overlapping_groups
+from recon.plugins.common.pairs.partition import partition_forest
 from recon.plugins.source.rendered import Rendered
 
 TO_POSES = "source.folder retrieve.auto cluster.mst"
@@ -29,9 +29,9 @@ def test_colmaps_mappers(room, tmp_path, name):
 def test_groups_cover_any_tree_and_are_tied_together(seed, count, size):
     rng = np.random.default_rng(seed)
     tree = np.array([(rng.integers(max(0, view - 1 - seed % 9), view), view) for view in range(1, count)])
-    groups = overlapping_groups(count, tree, rng.random(count - 1), size, 5)
+    groups = partition_forest(count, tree, rng.random(count - 1), size, 5)
     assert max(map(len, groups)) <= size
-    assert not components(count, np.array([(group[0], view) for group in groups for view in group])).any()
+    assert not label_components(count, np.array([(group[0], view) for group in groups for view in group])).any()
 
 
 def test_hierarchical_closes_the_loop_that_averaging_leaves_open(tmp_path):

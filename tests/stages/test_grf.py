@@ -13,7 +13,7 @@ from recon import pipelines
 from recon.core import NothingReconstructed
 from recon.geometry.metrics import trajectory_error
 from recon.geometry.poses import invert
-from recon.plugins.common.colmap_reading import read_model
+from recon.plugins.common.formats.colmap_reading import read_model
 
 CHUNKS = {"cluster.chunks.size": 30, "cluster.chunks.overlap": 6}
 

@@ -7,8 +7,8 @@ from PIL import Image
 from support import render, report
 
 from recon import pipelines
-from recon.plugins.common.colmap_reading import read_model
-from recon.plugins.common.colmap_writing import write_model
+from recon.plugins.common.formats.colmap_reading import read_model
+from recon.plugins.common.formats.colmap_writing import write_model
 
 
 @pytest.fixture(scope="module")

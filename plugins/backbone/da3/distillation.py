@@ -9,8 +9,8 @@ import torch
 
 from recon.core import Array, Cameras, DepthMap, View
 from recon.geometry.arrays import norm
-from recon.geometry.orientation import turn_image
-from recon.plugins.common.images import pixel_grid
+from recon.geometry.orientation import orient_image
+from recon.plugins.common.images.reading import pixel_grid
 from recon.plugins.common.networks.framing import Canvas
 from recon.plugins.common.networks.running import IMAGENET, batch_for, tensor_for
 
@@ -67,7 +67,7 @@ def _on_canvas(found: DepthMap | None, canvas: Canvas) -> Array:
     """Each known depth in the pixel that it falls in, so that sparse points are not lost in the shrinking."""
     target = np.zeros(canvas.size[::-1], np.float32)
     if found:
-        depth = turn_image(found.depth, canvas.views[0].upright)
+        depth = orient_image(found.depth, canvas.views[0].upright)
         cells = (pixel_grid(canvas.size, depth.shape[::-1])[depth > 0]).astype(int)
         target[cells[:, 1], cells[:, 0]] = depth[depth > 0]
     return target

@@ -53,7 +53,7 @@ _MAX_CAMERAS, _MAX_CAMERAS_ITERATIVE = 200, 8
 def required_intrinsics(cameras: Cameras) -> Array:
     """(cameras, 8) mask of the intrinsics that each camera's model has, or that already differ from their priors."""
     changed = ~np.isclose(intrinsics_vector(cameras.params), intrinsics_vector(cameras.prior), rtol=0, atol=1e-12)
-    return _model_intrinsics(cameras) | (changed & (cameras.doubt > 0)[:, None])
+    return _model_intrinsics(cameras) | (changed & ~cameras.fixed[:, None])
 
 
 def select_camera_model(bundle: Bundle, loss: Loss) -> tuple[Bundle, Array]:
@@ -62,8 +62,8 @@ def select_camera_model(bundle: Bundle, loss: Loss) -> tuple[Bundle, Array]:
     Returns the bundle with all others back at their priors, and the (cameras, 8) mask of the chosen ones.
     """
     cameras, free = bundle.cameras, _model_intrinsics(bundle.cameras)
-    views = np.bincount(bundle.camera[bundle.support > 0], minlength=len(cameras))
-    possible = free | free_intrinsics(cameras, CX, CY) | ((cameras.model == "auto") & (cameras.doubt > 0))[:, None]
+    views = np.bincount(bundle.camera[bundle.observation_counts > 0], minlength=len(cameras))
+    possible = free | free_intrinsics(cameras, CX, CY) | ((cameras.model == "auto") & ~cameras.fixed)[:, None]
     possible[views < _MIN_VIEWS, CX:] = free[views < _MIN_VIEWS, CX:]
     owner = bundle.camera[bundle.tracks.view]
     costs = np.bincount(owner, loss.cost((bundle.errors * bundle.tracks.weight) ** 2))
@@ -89,14 +89,14 @@ def select_camera_model(bundle: Bundle, loss: Loss) -> tuple[Bundle, Array]:
         log.debug("camera %d gets %s", camera, "; ".join(reasons) or "no more intrinsics: none would save enough")
 
     _, k1, cx, cy, aspect, k2, d3, d4 = np.where(free, *map(intrinsics_vector, (cameras.params, cameras.prior))).T
-    fy = np.where(cameras.doubt > 0, cameras.focal * np.exp(aspect), cameras.params[:, 1])
+    fy = np.where(cameras.focal_std > 0, cameras.focal * np.exp(aspect), cameras.params[:, 1])
     params = np.column_stack([cameras.focal, fy, cx, cy, k1, k2, d3, d4])
     return bundle.replace(cameras=cameras.replace(params=params)), free
 
 
-def focal_std(bundle: Bundle, loss: Loss) -> Array:
+def estimate_focal_std(bundle: Bundle, loss: Loss) -> Array:
     """(cameras,) the standard deviation of each log focal length in a converged bundle."""
-    std, free = bundle.cameras.doubt.copy(), free_intrinsics(bundle.cameras, FOCAL)
+    std, free = bundle.cameras.focal_std.copy(), free_intrinsics(bundle.cameras, FOCAL)
     for camera, information, _ in _estimate_intrinsics(
         bundle, Adjustment(free, loss), _find_largest_cameras(bundle, free)
     ):
@@ -106,12 +106,12 @@ def focal_std(bundle: Bundle, loss: Loss) -> Array:
 
 def _model_intrinsics(cameras: Cameras) -> Array:
     free = np.array([np.isin(np.arange(8), _OF_MODEL[model]) for model in cameras.model.tolist()])
-    return free & (cameras.doubt > 0)[:, None]
+    return free & ~cameras.fixed[:, None]
 
 
 def _find_largest_cameras(bundle: Bundle, free: Array) -> Array:
     """The cameras with the most views, as many as can be examined with the points free to move."""
-    views = np.bincount(bundle.camera[bundle.support > 0], minlength=len(free)) * free.any(1)
+    views = np.bincount(bundle.camera[bundle.observation_counts > 0], minlength=len(free)) * free.any(1)
     limit = _MAX_CAMERAS_ITERATIVE if 6 * views.sum() > DENSE_UNKNOWNS else _MAX_CAMERAS
     return np.argsort(-views, kind="stable")[: min(np.count_nonzero(views), limit)]
 

@@ -29,7 +29,7 @@ def review_sharing(bundle: Bundle, folder: Array, loss: Loss) -> Bundle:
 
     `folder` labels each view. The result is adjusted if anything was split, and is otherwise the bundle itself.
     """
-    seen = bundle.support > 0
+    seen = bundle.observation_counts > 0
     views = np.bincount(bundle.camera[seen], minlength=len(bundle.cameras))
     folders = np.bincount(np.unique(np.column_stack([bundle.camera, folder])[seen], axis=0)[:, 0], minlength=len(views))
     by_folder = bundle.cameras.assumed & (folders > 1) & (views >= _MIN_FOLDER_VIEWS * folders)

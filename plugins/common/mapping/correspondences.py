@@ -11,16 +11,18 @@ from typing import Self
 import numpy as np
 
 from recon.core import Array, Tracks
-from recon.geometry.arrays import offsets_of, ranges, rank_within, spread
+from recon.geometry.arrays import offsets_of, ranges, rank_within, spaced_indices
 from recon.geometry.bundle import Bundle
 from recon.geometry.estimation import fit_relative_poses
 from recon.geometry.poses import centres_of, rotate, transposed
 from recon.geometry.tracks import join_matches
 from recon.geometry.triangulation import epipolar_errors, triangulate
-from recon.plugins.common.pairs import TwoViewGeometry
+from recon.plugins.common.pairs.two_view_geometry import TwoViewGeometry
 
 MAX_ERROR_SIGMAS = 4.0
 """The error, in expected keypoint errors, up to which a match or an observation fits adjusted poses."""
+MAX_CONTRADICTED = 0.2
+"""The fraction of a view's matches that may be in pairs which do not fit the poses."""
 _NOISE_RATIO = 4.0  # under Gaussian noise, 99% of the errors are within this many medians
 
 
@@ -100,7 +102,7 @@ class Correspondences:
 
     def relative_poses(self, model: Bundle) -> list[Array]:
         """For a single pair, each `second_from_first` that its matches may have under a model's cameras."""
-        matches, camera = self.matches[spread(len(self.matches), 150)], model.camera[self.pairs[0]]
+        matches, camera = self.matches[spaced_indices(len(self.matches), 150)], model.camera[self.pairs[0]]
         first, second = model.cameras.rays(camera, self.pixels[matches]).swapaxes(0, 1)
         sigma = float(np.mean(1 / (self.weight[matches] * model.cameras.focal[camera])))
         return fit_relative_poses(first, second, MAX_ERROR_SIGMAS / 2 * sigma)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from recon.core import Array, Cameras, Tracks
-from recon.geometry.arrays import spread, unit
+from recon.geometry.arrays import spaced_indices, unit
 from recon.geometry.bundle import Bundle
 from recon.geometry.poses import pose, rotate, transform
 from recon.plugins.common.mapping.correspondences import MAX_ERROR_SIGMAS, Correspondences, score_model
@@ -49,7 +49,7 @@ def polish_model(correspondences: Correspondences, model: Bundle, rough: bool = 
     """Triangulate and adjust twice, the first time with a wide tolerance. Views with too few points lose their pose."""
     for max_error in ((8 if rough else 2) * MAX_ERROR_SIGMAS, MAX_ERROR_SIGMAS):
         model = adjust_model(correspondences.triangulate(model, max_error)[0], 10)
-    weak = model.support < MIN_POINTS
+    weak = model.observation_counts < MIN_POINTS
     poses = np.where(weak[:, None, None], np.nan, model.cam_from_world)
     return model.replace(cam_from_world=poses, tracks=model.tracks.observed(~weak[model.tracks.view]))
 
@@ -58,12 +58,12 @@ def _find_initial_pairs(correspondences: Correspondences, empty: Bundle) -> Iter
     """Two-view models, those with many points at a good triangulation angle first."""
     order = np.argsort(-correspondences.lengths, kind="stable")
     # The best-matched pairs of a dense capture have the smallest baselines, so look further down as well.
-    places = spread(len(order), _PAIRS_COMPARED) ** 2 // max(len(order), 1)
+    places = spaced_indices(len(order), _PAIRS_COMPARED) ** 2 // max(len(order), 1)
     found = []
     for row in order[np.union1d(places, np.arange(min(len(order), _PAIRS_COMPARED // 2)))]:
         pair = correspondences.select(np.arange(len(order)) == row)
         model = _reconstruct_pair(pair, empty)
-        angles = model.parallax[model.parallax > _MIN_ANGLE_DEG]
+        angles = model.triangulation_angles[model.triangulation_angles > _MIN_ANGLE_DEG]
         if len(angles) >= max(MIN_POINTS, len(pair.matches) / 4):
             found.append((np.minimum(angles, _ENOUGH_ANGLE_DEG).sum(), model))
     for _, model in sorted(found, key=lambda each: -each[0]):

@@ -13,7 +13,7 @@ import numpy as np
 from recon.core import Array, Context, Tracks, View
 from recon.geometry.arrays import Table, norm
 from recon.geometry.patches import SIDE, align_patches, cut_patches, patch_steps, upright_warps
-from recon.plugins.common.images import read_grey, read_mask, size_with_area
+from recon.plugins.common.images.reading import read_grey, read_mask, size_with_area
 
 _PIXELS = 500_000
 _MIN_CORRELATION = 0.85

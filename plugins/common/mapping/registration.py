@@ -4,7 +4,7 @@ import numpy as np
 
 from recon.core import Array, Cameras, Tracks
 from recon.geometry.adjustment import FOCAL, K1, K2, Adjustment, PosePriors, adjust, free_intrinsics
-from recon.geometry.arrays import norm, spread
+from recon.geometry.arrays import norm, spaced_indices
 from recon.geometry.bundle import Bundle
 from recon.geometry.estimation import fit_absolute_pose, fit_baseline
 from recon.geometry.poses import compose, invert, rotation_angle, transform
@@ -45,7 +45,7 @@ def register_views(correspondences: Correspondences, model: Bundle, min_margin: 
         wanted = (track[other] >= 0) & ~registered[local.view[own]]
         own, point = np.divmod(np.unique((own[wanted] << 32) + track[other[wanted]]), 1 << 32)
         # A point of no parallax still poses a view that was taken from the same place.
-        quality = (model.parallax[point] / _GOOD_TRIANGULATION_ANGLE_DEG).clip(0.05, 1)
+        quality = (model.triangulation_angles[point] / _GOOD_TRIANGULATION_ANGLE_DEG).clip(0.05, 1)
         seen = np.bincount(local.view[np.unique(own)], minlength=len(registered))
         counts = np.bincount(local.view[own], quality, len(registered))
         counts[(seen < MIN_POINTS) | (counts < _RETRY_GROWTH * failed_with)] = 0
@@ -56,7 +56,7 @@ def register_views(correspondences: Correspondences, model: Bundle, min_margin: 
                 break
             rows = np.flatnonzero(local.view[own] == view)
             rows = rows[quality[rows] >= np.median(quality[rows]) / 2]
-            rows = rows[spread(len(rows), _MAX_POINTS)]
+            rows = rows[spaced_indices(len(rows), _MAX_POINTS)]
             if found := _register_view(local, model, view, own[rows], model.tracks.xyz[point[rows]], min_margin):
                 model = found
                 added.append(view)

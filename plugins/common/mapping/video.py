@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 from recon.core import Array, Context, Group, Tracks
-from recon.geometry.adjustment import resected
+from recon.geometry.adjustment import refine_poses
 from recon.geometry.arrays import indices_by, norm
 from recon.geometry.bundle import Bundle
 from recon.geometry.graphs import pairs_apart
@@ -15,7 +15,7 @@ from recon.plugins.common.mapping.correspondences import Correspondences
 from recon.plugins.common.mapping.incremental import MATCHES_PER_PAIR, reconstruct_incrementally
 from recon.plugins.common.mapping.klt import track_points
 from recon.plugins.common.mapping.registration import adjust_model
-from recon.plugins.common.pairs import MIN_INLIERS, TwoViewGeometry, group_matches
+from recon.plugins.common.pairs.two_view_geometry import MIN_INLIERS, TwoViewGeometry, group_matches
 
 CHUNK_SIZE, CHUNK_OVERLAP, TRACKED_POINTS = 60, 10, 600
 """The defaults of the stages that work on chunks. With them, calibration and reconstruction share their tracking."""
@@ -77,17 +77,17 @@ def reconstruct_frames(group: Group, context: Context, points: int) -> Bundle | 
     if not len(whole := bundle.tracks):
         return None
 
-    bundle = resected(bundle.replace(cam_from_world=fill_poses(bundle.cam_from_world)), Loss("cauchy", 3.0))
+    bundle = refine_poses(bundle.replace(cam_from_world=fill_poses(bundle.cam_from_world)), Loss("cauchy", 3.0))
     fits = bundle.errors * whole.weight < _MAX_ERROR_SIGMAS
-    registered = np.bincount(whole.view, fits, len(camera)) >= np.maximum(MIN_INLIERS, 0.5 * bundle.support)
+    registered = np.bincount(whole.view, fits, len(camera)) >= np.maximum(MIN_INLIERS, 0.5 * bundle.observation_counts)
     return bundle.replace(tracks=whole.observed(fits & registered[whole.view])) if registered.sum() > 1 else None
 
 
 def _triangulate_keyframes(bundle: Bundle) -> Bundle:
     """The tracks that the registered frames see at an angle, with their observations in the other frames too."""
-    bundle = bundle.triangulated_from(bundle.registered, _MAX_ERROR_SIGMAS / bundle.tracks.weight)
+    bundle = bundle.triangulate_from(bundle.registered, _MAX_ERROR_SIGMAS / bundle.tracks.weight)
     seen = bundle.replace(tracks=bundle.tracks.observed(bundle.registered[bundle.tracks.view]))
-    return bundle.replace(tracks=bundle.tracks.select(seen.parallax >= _MIN_TRIANGULATION_ANGLE_DEG))
+    return bundle.replace(tracks=bundle.tracks.select(seen.triangulation_angles >= _MIN_TRIANGULATION_ANGLE_DEG))
 
 
 def _choose_keyframes(tracks: Tracks, observations: dict[int, Array], motion: float) -> list[int]:

@@ -9,10 +9,10 @@ import scipy
 
 from recon.core import Array, Backbone, Context, Group, InputError, LocalModel
 from recon.geometry.arrays import unit
-from recon.geometry.graphs import adjacency, components
+from recon.geometry.graphs import adjacency, label_components
 from recon.geometry.poses import centres_of, mean_rotation, nearest_rotation, pose, rotate
-from recon.plugins.common.images import read_mask
-from recon.plugins.common.local_models import in_frame
+from recon.plugins.common.images.reading import read_mask
+from recon.plugins.common.local_models.depth_grids import transform_model
 from recon.plugins.common.networks.framing import Canvas
 from recon.plugins.common.networks.running import Learned, device_of
 
@@ -74,7 +74,7 @@ class FeedForward(Learned, Backbone):
     def _in_parts(self, network: Any, group: Group, most: int) -> LocalModel | None:
         count = len(group.views)
         order = np.arange(count)
-        if most < count and not components(count, group.pairs).any():  # so that neighbours in the order overlap
+        if most < count and not label_components(count, group.pairs).any():  # so that neighbours in the order overlap
             graph = adjacency(count, group.pairs)
             order = scipy.sparse.csgraph.reverse_cuthill_mckee(graph, symmetric_mode=True).astype(int)
         whole = None
@@ -134,7 +134,7 @@ def _joined(whole: LocalModel, part: LocalModel) -> LocalModel:
     scale = float(np.median(whole.depth[here] / part.depth[there]))
     rotation = scale * mean_rotation(part.cam_from_local[there], whole.cam_from_local[here])
     shift = centres_of(whole.cam_from_local[here]).mean(0) - rotation @ centres_of(part.cam_from_local[there]).mean(0)
-    part = in_frame(part.select(~np.isin(part.view, whole.view)), pose(rotation, shift))
+    part = transform_model(part.select(~np.isin(part.view, whole.view)), pose(rotation, shift))
     arrays = {name: value for name, value in whole.fields().items() if isinstance(value, np.ndarray)}
     arrays = {name: np.concatenate([value, getattr(part, name)]) for name, value in arrays.items()}
     return whole.replace(**arrays, cameras=whole.cameras.concatenate([whole.cameras, part.cameras]))

@@ -5,9 +5,15 @@ from collections.abc import Sequence
 import numpy as np
 
 from recon.core import Array, Cameras, View, Views
-from recon.geometry.orientation import roll, turn_image, turn_pixels, turn_size, undo
-from recon.plugins.common.images import pixel_grid, read_colour
-from recon.plugins.common.pinholes import straightened
+from recon.geometry.orientation import (
+    invert_orientation,
+    orient_image,
+    orient_pixels,
+    orient_size,
+    orientation_rotation,
+)
+from recon.plugins.common.images.reading import pixel_grid, read_colour
+from recon.plugins.common.images.undistortion import undistort_image
 
 
 class Canvas:
@@ -21,7 +27,7 @@ class Canvas:
     ) -> None:
         self.views = [views[row] for row in range(len(views))]
         self.cameras = cameras or Cameras.concatenate([Cameras.guessed(view.size) for view in self.views])
-        self._upright = np.array([turn_size(view.size, view.upright) for view in self.views])
+        self._upright = np.array([orient_size(view.size, view.upright) for view in self.views])
         self.sizes = (
             np.rint(self._upright / self._upright.max(1, keepdims=True) * (side // patch)).clip(1).astype(int) * patch
         )
@@ -34,24 +40,26 @@ class Canvas:
         for row, (view, (width, height), (x, y)) in enumerate(
             zip(self.views, self.sizes.tolist(), self.corner, strict=True)
         ):
-            image = straightened(
-                read_colour(view, turn_size((width, height), view.upright)), self.cameras.select([row])
+            image = undistort_image(
+                read_colour(view, orient_size((width, height), view.upright)), self.cameras.select([row])
             )
-            images[row, y : y + height, x : x + width] = turn_image(image, view.upright)
+            images[row, y : y + height, x : x + width] = orient_image(image, view.upright)
         return images
 
     def from_view(self, row: int, pixels: Array) -> Array:
         """Where (n, 2) pixels of a view are on its canvas."""
         view = self.views[row]
         return (
-            turn_pixels(self.cameras.undistort(row, pixels), view.size, view.upright) * self.zoom[row]
+            orient_pixels(self.cameras.undistort(row, pixels), view.size, view.upright) * self.zoom[row]
             + self.corner[row]
         )
 
     def to_view(self, row: int, pixels: Array) -> Array:
         """The inverse of `from_view`."""
         view, params = self.views[row], self.cameras.params[row]
-        flat = turn_pixels((pixels - self.corner[row]) / self.zoom[row], tuple(self._upright[row]), undo(view.upright))
+        flat = orient_pixels(
+            (pixels - self.corner[row]) / self.zoom[row], tuple(self._upright[row]), invert_orientation(view.upright)
+        )
         return self.cameras.project(row, np.column_stack([(flat - params[2:4]) / params[:2], np.ones(len(flat))]))
 
     def grids(self, maps: Array, cells: tuple[int, int]) -> tuple[Array, Array]:
@@ -67,4 +75,4 @@ class Canvas:
     @property
     def view_from_canvas(self) -> Array:
         """The rotation from each upright camera to the view's."""
-        return np.array([roll(view.upright).T for view in self.views])
+        return np.array([orientation_rotation(view.upright).T for view in self.views])

@@ -10,8 +10,8 @@ from pathlib import Path
 
 from recon.core import InputError
 from recon.core.errors import unknown
-from recon.plugins.common.installed import needs_learned
 from recon.plugins.common.networks.catalogue import MODELS, Code, Model
+from recon.plugins.common.networks.installed import needs_learned
 
 
 def find(name: str) -> Model:

@@ -12,11 +12,11 @@ import cv2
 import numpy as np
 
 from recon.core import Array, Context, Exporter, Scene, View
-from recon.geometry.arrays import norm, spread
-from recon.geometry.orientation import turn_image
+from recon.geometry.arrays import norm, spaced_indices
+from recon.geometry.orientation import orient_image
 from recon.geometry.poses import centres_of, invert, transform
-from recon.plugins.common.images import encode_jpeg, read_colour, read_mask, size_with_area
-from recon.plugins.common.results import Model, models
+from recon.plugins.common.images.reading import encode_jpeg, read_colour, read_mask, size_with_area
+from recon.plugins.common.results.models import Model, split_into_models
 from recon.plugins.export.report.facts import facts_for_page, facts_of
 
 _MOST_POINTS = 40_000
@@ -34,7 +34,7 @@ class Report(Exporter):
     def write(self, scene: Scene, context: Context, folder: Path) -> None:
         facts = facts_of(scene, context.out)
         (folder / "report.json").write_text(json.dumps(facts, indent=1))
-        drawings = [_drawing(model, context, len(scene.views)) for model in models(scene)]
+        drawings = [_drawing(model, context, len(scene.views)) for model in split_into_models(scene)]
         here, plotly = Path(__file__).parent, distribution("plotly").locate_file("plotly/package_data/plotly.min.js")
         page = string.Template((here / "page.html").read_text("utf-8")).substitute(
             # With no "<" left, no file name can end the element or start another.
@@ -52,10 +52,10 @@ def _drawing(model: Model, context: Context, total_views: int) -> dict[str, Any]
     distance = norm(xyz[bundle.tracks.point] - centres[bundle.tracks.view])[bundle.tracks.offsets[:-1]]
     depth = float(np.median(distance)) if len(xyz) else float(norm(np.ptp(centres, axis=0)))
     shown = np.flatnonzero(distance < 4 * depth)
-    shown = shown[spread(len(shown), _MOST_POINTS)]
+    shown = shown[spaced_indices(len(shown), _MOST_POINTS)]
     corners = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * views.size[:, None]
     rays = bundle.cameras.rays(bundle.camera[:, None], corners) * 0.07 * depth
-    pictured = spread(len(views), max(1, _MOST_PHOTOS * len(views) // total_views))
+    pictured = spaced_indices(len(views), max(1, _MOST_PHOTOS * len(views) // total_views))
     area = min(_PHOTO_PIXELS[0], _PHOTO_PIXELS[1] / min(total_views, _MOST_PHOTOS))
     photos = context.map("thumbnails", _thumbnail, ((views[i], int(views.upright[i]), area) for i in pictured))
     return {
@@ -80,4 +80,4 @@ def _encode_thumbnail(context: Context, view: View, upright: int, area: float) -
     image = read_colour(view, size)
     if (usable := read_mask(view, size)) is not None:  # less a pixel, in which the two sides are mixed
         image = image * cv2.erode(usable.astype(np.uint8), None)[..., None]
-    return base64.b64encode(encode_jpeg(turn_image(image, upright), 70)).decode()
+    return base64.b64encode(encode_jpeg(orient_image(image, upright), 70)).decode()

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from recon.core import Scene
+from recon.core.privacy import find_paths, hide_folders, is_path, map_leaves
 from recon.geometry.cameras import compact_params
-from recon.plugins.common.diagnosis import unregistered_images
-from recon.plugins.common.privacy import find_paths, hide_folders, is_path, map_leaves
-from recon.plugins.common.results import real_bundle, view_errors
+from recon.plugins.common.results.diagnosis import explain_unregistered
+from recon.plugins.common.results.models import real_bundle, view_errors
 
 FORMAT = 1
 
@@ -41,9 +41,9 @@ def facts_for_page(facts: dict[str, Any]) -> dict[str, Any]:
 
 
 def _gather_facts(scene: Scene) -> dict[str, Any]:
-    found, bundle, left_out = scene.assessment, real_bundle(scene), unregistered_images(scene)
+    found, bundle, left_out = scene.assessment, real_bundle(scene), explain_unregistered(scene)
     assert found is not None
-    observations, errors = bundle.support.tolist(), view_errors(bundle).round(3).tolist()
+    observations, errors = bundle.observation_counts.tolist(), view_errors(bundle).round(3).tolist()
     files = scene.inputs
     frames = scene.extras.get("level", [{}] * len(scene.poses.models))
     point_model = scene.poses.component[bundle.tracks.view[bundle.tracks.offsets[:-1]]]

@@ -9,9 +9,9 @@ import numpy as np
 from annotated_types import Ge, Gt
 
 from recon.core import Array, Context, Extractor, Features, View
-from recon.plugins.common.images import read_grey, read_mask, size_with_area
-from recon.plugins.common.installed import has_cuda
-from recon.plugins.common.keypoints import extended
+from recon.plugins.common.images.reading import read_grey, read_mask, size_with_area
+from recon.plugins.common.networks.installed import has_cuda
+from recon.plugins.features.efforts import extend_features
 from recon.plugins.features.sift import by_pycolmap, detection
 
 _TILT = 2.0
@@ -49,7 +49,7 @@ class Sift(Extractor):
         zoom = np.divide(view.size, size)
         found = found.replace(pixels=found.pixels * zoom, scale=found.scale * zoom[0], sigma=found.sigma * zoom[0])
         lower = context.features(view, effort - 1) if effort else found.select(slice(0))
-        return extended(lower, found, view.size, zoom[0], repeats=effort != 1)
+        return extend_features(lower, found, view.size, zoom[0], repeats=effort != 1)
 
 
 def _tilted(detect: Callable[..., Features], image: Array, mask: Array | None, angle: float, count: int) -> Features:

@@ -8,8 +8,8 @@ import numpy as np
 
 from recon.core import Array, Features
 from recon.geometry.arrays import unit
-from recon.plugins.common.colmap_reading import quiet_pycolmap
-from recon.plugins.common.descriptors import quantized
+from recon.plugins.common.descriptors.matching import quantized
+from recon.plugins.common.formats.colmap_reading import quiet_pycolmap
 
 _OWNER = ThreadPoolExecutor(1)  # a GPU's extractor belongs to the thread that made it
 

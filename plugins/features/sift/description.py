@@ -6,7 +6,7 @@ import numpy as np
 
 from recon.core import Array
 from recon.geometry.jit import kernel
-from recon.plugins.common.descriptors import quantized
+from recon.plugins.common.descriptors.matching import quantized
 
 _SPACING = 0.75  # between samples, in units of the keypoint's sigma
 _SIDE = 20  # gradient samples across a descriptor: four cells of four, and half a cell on either side

@@ -8,15 +8,15 @@ from annotated_types import Ge, Le
 
 from recon.core import Array, Cameras, Context, Refiner, Scene, Tracks
 from recon.geometry.arrays import indices_by
-from recon.geometry.graphs import best_of_each_pair, best_ranks
+from recon.geometry.graphs import best_of_each_pair, rank_edges_by_node
 from recon.geometry.poses import invert, transform
-from recon.plugins.common.adjusting import UNDONE, noise
-from recon.plugins.common.covisibility import DepthQuestion, covisible, depth_questions
-from recon.plugins.common.frames import in_known_frame
-from recon.plugins.common.installed import needs_learned
-from recon.plugins.common.local_models import GRID, filled, resampled, world_model
+from recon.plugins.common.adjustment.known_poses import align_to_known_poses
+from recon.plugins.common.adjustment.rounds import UNDONE, estimate_noise
+from recon.plugins.common.local_models.covisibility import DepthQuestion, find_covisible_pairs, plan_depth_maps
+from recon.plugins.common.local_models.depth_grids import GRID_SIDE, build_world_model, fill_depth_grid, resample_grids
+from recon.plugins.common.networks.installed import needs_learned
 from recon.plugins.common.tracks import triangulated
-from recon.plugins.common.verification import MIN_COVISIBILITY, overlaps
+from recon.plugins.common.verification.inference import MIN_COVISIBILITY, measure_covisibility
 from recon.plugins.refine.epo.alignment import WARP_TERMS, Alignment
 from recon.plugins.refine.epo.edges import edge_map
 from recon.plugins.refine.epo.marquardt import EdgeProblem
@@ -52,7 +52,7 @@ class Epo(Refiner):
     def run(self, scene: Scene, context: Context) -> Scene:
         if not scene.poses.posed.any():
             return scene
-        by_view = depth_questions(scene, scene.poses.models)
+        by_view = plan_depth_maps(scene, scene.poses.models)
         views = np.flatnonzero(scene.poses.posed)
         questions = [by_view[view] for view in views.tolist()]
         targets = self._view_graph(scene, context, views, questions)
@@ -83,7 +83,7 @@ class Epo(Refiner):
                     state = EdgeProblem(state, start, reach).solved(state, 2)
         after = _with_result(scene, state, views)
         before = _with_result(scene, _with_best_depth(start.with_maps(state.maps)), views)
-        return before.noting(UNDONE.format("refine.epo")) if _is_worse(after, before) else in_known_frame(after)
+        return before.noting(UNDONE.format("refine.epo")) if _is_worse(after, before) else align_to_known_poses(after)
 
     def _view_graph(self, scene: Scene, context: Context, views: Array, questions: list[DepthQuestion]) -> list[Array]:
         """Each view's targets: those from which most of its pixels return, when sent through both depth maps."""
@@ -91,11 +91,11 @@ class Epo(Refiner):
             np.stack,
             zip(*context.map("depth", _coarse, ((each,) for each in questions), context.tool("depth")), strict=True),
         )
-        world = world_model(scene).select(views).replace(depth=depth, confidence=confidence)
-        near = covisible(world, [np.searchsorted(views, rows) for rows in scene.poses.models])
+        world = build_world_model(scene).select(views).replace(depth=depth, confidence=confidence)
+        near = find_covisible_pairs(world, [np.searchsorted(views, rows) for rows in scene.poses.models])
         pairs = near.pairs[best_of_each_pair(near.pairs, near.share)]
-        share = np.maximum(overlaps(world, pairs, 0.03), overlaps(world, pairs[:, ::-1], 0.03))
-        pairs = pairs[(share >= MIN_COVISIBILITY) & (best_ranks(pairs, share) < self.neighbours).any(1)]
+        share = np.maximum(measure_covisibility(world, pairs, 0.03), measure_covisibility(world, pairs[:, ::-1], 0.03))
+        pairs = pairs[(share >= MIN_COVISIBILITY) & (rank_edges_by_node(pairs, share) < self.neighbours).any(1)]
         pairs = np.concatenate([pairs, pairs[:, ::-1]])
         own = indices_by(pairs[:, 0])
         return [pairs[own.get(view, []), 1] for view in range(len(views))]
@@ -103,7 +103,7 @@ class Epo(Refiner):
 
 def _coarse(context: Context, question: DepthQuestion) -> tuple[Array, Array]:
     found = context.depth(*question)
-    return filled(resampled(found.depth * (found.confidence > 0.1), (GRID, GRID)))
+    return fill_depth_grid(resample_grids(found.depth * (found.confidence > 0.1), (GRID_SIDE, GRID_SIDE)))
 
 
 def _with_best_depth(state: Alignment) -> Alignment:
@@ -116,7 +116,7 @@ def _is_worse(after: Scene, before: Scene) -> bool:
     """Whether fewer edges are confirmed, or the tracks from earlier steps fit much worse."""
     edges = [np.count_nonzero(each.tracks.name[each.tracks.point] == "epo") for each in (after, before)]
     others = [each.bundle.replace(tracks=each.tracks.select(each.tracks.name != "epo")) for each in (after, before)]
-    return bool(edges[0] < edges[1]) or noise(others[0]) > 1.5 * noise(others[1])
+    return bool(edges[0] < edges[1]) or estimate_noise(others[0]) > 1.5 * estimate_noise(others[1])
 
 
 def _with_result(scene: Scene, state: Alignment, views: Array) -> Scene:

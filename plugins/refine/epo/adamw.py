@@ -59,7 +59,7 @@ def descended(state: Alignment, steps: int) -> Alignment:
     )
 
     edges = np.array([(view, other) for view, own in enumerate(state.targets) for other in own if view < other])
-    free = torch.tensor((state.cameras.doubt > 0) & ~state.cameras.fisheye, device=device)
+    free = torch.tensor(~state.cameras.fixed & ~state.cameras.fisheye, device=device)
     lenses = [[*state.focal(view), *(each.centre - 0.5)] for view, each in enumerate(state.maps)]
     lens, rng = torch.tensor(lenses, dtype=torch.float32, device=device), np.random.default_rng(0)
     previous, changes, began = start, list[float](), [0]

@@ -8,10 +8,10 @@ import scipy
 
 from recon.core import Array, Context
 from recon.geometry.arrays import Record, unit
-from recon.plugins.common.covisibility import DepthQuestion
-from recon.plugins.common.images import read_grey, read_mask
-from recon.plugins.common.local_models import GRID, resampled
-from recon.plugins.common.pinholes import straightened
+from recon.plugins.common.images.reading import read_grey, read_mask
+from recon.plugins.common.images.undistortion import undistort_image
+from recon.plugins.common.local_models.covisibility import DepthQuestion
+from recon.plugins.common.local_models.depth_grids import GRID_SIDE, resample_grids
 
 _FAINT, _CLEAR = 14.0, 100.0  # the limits of the high threshold on Sobel's scale, the second at a blur of one pixel
 _MOST_EDGES = 2**16 - 1
@@ -46,13 +46,13 @@ def edge_map(context: Context, question: DepthQuestion, side: int, blur: float, 
     """The edges of the first view at a long side of `side` pixels, of which up to `count` become points."""
     view, camera, found = question[0][0], question[1].cameras.select([0]), context.depth(*question)
     width, height = (max(round(each * min(side / max(view.size), 1)), 8) for each in view.size)
-    image = cv2.GaussianBlur(straightened(read_grey(view, (width, height)), camera).astype(np.float32), (0, 0), blur)
+    image = cv2.GaussianBlur(undistort_image(read_grey(view, (width, height)), camera).astype(np.float32), (0, 0), blur)
     gradient = np.stack([cv2.Sobel(image, -1, dx, 1 - dx) for dx in (1, 0)])
     size = cv2.magnitude(*gradient)
     high = 8 * float(np.clip(np.percentile(size[::3, ::3], 70), _FAINT, _CLEAR / blur))
     marked = cv2.Canny(*(8 * gradient).astype(np.int16), 0.75 * high, high, L2gradient=True) > 0
     mask = read_mask(view, (width, height))
-    usable = straightened(
+    usable = undistort_image(
         np.pad(np.ones((height - 2, width - 2), np.uint8), 1) & (True if mask is None else mask), camera
     )
     marked &= cv2.erode(usable, np.ones((5, 5), np.uint8)) > 0
@@ -71,13 +71,18 @@ def edge_map(context: Context, question: DepthQuestion, side: int, blur: float, 
     )[1]
 
     depth, confidence = (
-        straightened(g.astype(np.float32), camera, cv2.INTER_NEAREST) for g in (found.depth, found.confidence)
+        undistort_image(g.astype(np.float32), camera, cv2.INTER_NEAREST) for g in (found.depth, found.confidence)
     )
     depth = np.where(confidence > _MIN_CONFIDENCE, depth, np.float32(np.inf))
     # An outline belongs to the nearer of the two surfaces that meet at it.
     front = cv2.erode(depth, np.ones((3, 3), np.uint8))
-    own = [resampled(each, marked.shape)[marked] for each in (np.where(front < 0.95 * depth, front, depth), confidence)]
+    own = [
+        resample_grids(each, marked.shape)[marked]
+        for each in (np.where(front < 0.95 * depth, front, depth), confidence)
+    ]
     points = np.column_stack([edges, *own])[np.isfinite(own[0])]
     points = points[np.sort(np.random.default_rng(0).permutation(len(points))[:count])]
-    surface = resampled(cv2.dilate(np.where(confidence > 0.2, depth, np.float32(np.inf)), None), (GRID, GRID))
+    surface = resample_grids(
+        cv2.dilate(np.where(confidence > 0.2, depth, np.float32(np.inf)), None), (GRID_SIDE, GRID_SIDE)
+    )
     return EdgeMap(zoom, centre, edges.astype(np.float32), (nearest - 1).clip(0).astype(np.uint16), points, surface)

@@ -30,7 +30,7 @@ class EdgeProblem:
         self.sigmas = [np.interp(edges.points[:, 7], (0, 1), _DEPTH_ERROR[::-1]) for edges in state.maps]
         self.depths = np.array([np.median(m.points[:, 6]) if len(m.points) else 1.0 for m in state.maps])
         self.poses = number_columns(np.full((count, 6), start is not None))
-        free = (state.cameras.doubt > 0) & ~state.cameras.fisheye & (start is not None)
+        free = ~state.cameras.fixed & ~state.cameras.fisheye & (start is not None)
         self.focals = number_columns(free, self.poses.max() + 1)
         self.warps = number_columns(np.ones((count, WARP_TERMS), bool), self.poses.max() + 1 + free.sum())
         self.columns = np.column_stack([self.poses, self.focals[state.camera]])

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from recon.core import Array, Context, Refiner, Scene
-from recon.geometry.arrays import spread
+from recon.geometry.arrays import spaced_indices
 from recon.geometry.poses import centres_of, nearest_rotation, pose, transform
-from recon.plugins.common.anchors import find_anchors
-from recon.plugins.common.frames import fixes_scale, in_known_frame, moved
-from recon.plugins.common.wording import list_names
+from recon.plugins.common.adjustment.anchors import find_anchors
+from recon.plugins.common.adjustment.known_poses import align_to_known_poses, fixes_scale, transform_components
+from recon.plugins.common.results.wording import list_names
 from recon.plugins.refine.level.cues import gather_cues
 from recon.plugins.refine.level.gps import fit_gps
 from recon.plugins.refine.level.search import find_up
@@ -37,7 +37,7 @@ class Level(Refiner):
     def run(self, scene: Scene, context: Context) -> Scene:
         if not self.gps:
             scene = scene.replace(views=scene.views.replace(gps=np.full_like(scene.views.gps, np.nan)))
-        scene = in_known_frame(scene, triangulate=True)
+        scene = align_to_known_poses(scene, triangulate=True)
         anchors, similarities, frames = find_anchors(scene), [], []
         for index, views in enumerate(scene.poses.models):
             if anchors[views].any():
@@ -48,7 +48,9 @@ class Level(Refiner):
                 scene = scene.noting(note)
             similarities.append(similarity)
             frames.append(frame)
-        return moved(scene, np.array([*similarities, np.eye(3, 4)])).replace(extras={**scene.extras, "level": frames})
+        return transform_components(scene, np.array([*similarities, np.eye(3, 4)])).replace(
+            extras={**scene.extras, "level": frames}
+        )
 
 
 _Result = tuple[Array, dict[str, object], list[str]]
@@ -92,7 +94,7 @@ def _level_model(scene: Scene, context: Context, index: int, views: Array) -> _R
 def _measured_scale(scene: Scene, context: Context, views: Array) -> float | None:
     """The measured depth of some views' points over their depth in the model, if any depth is measured."""
     tracks, ratios = scene.tracks, [np.empty(0)]
-    for view in views[spread(len(views), _SAMPLED_VIEWS)]:
+    for view in views[spaced_indices(len(views), _SAMPLED_VIEWS)]:
         if found := context.tool("depth").measured(scene.views[view]):
             own = (tracks.view == view) & ~tracks.virtual[tracks.point]
             depth = transform(scene.poses.cam_from_world[view], tracks.xyz[tracks.point[own]])[:, 2]

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from recon.core import Array, Scene
-from recon.geometry.arrays import norm, spread, unit
-from recon.geometry.orientation import roll
+from recon.geometry.arrays import norm, spaced_indices, unit
+from recon.geometry.orientation import orientation_rotation
 from recon.geometry.poses import centres_of
 from recon.plugins.refine.level.gimbal import read_gimbal_pitch
 
@@ -86,15 +86,17 @@ class Cues:
 
 def gather_cues(scene: Scene, views: Array) -> Cues:
     """The cues of the model that has these views."""
-    sample, tracks = views[spread(len(views), _MAX_VIEWS)], scene.tracks
+    sample, tracks = views[spaced_indices(len(views), _MAX_VIEWS)], scene.tracks
     poses = scene.poses.cam_from_world
-    axes = np.array([roll(code) for code in scene.views.upright[sample].tolist()]) @ poses[sample, :, :3]
+    axes = (
+        np.array([orientation_rotation(code) for code in scene.views.upright[sample].tolist()]) @ poses[sample, :, :3]
+    )
     pitch = np.array([read_gimbal_pitch(path) for path in scene.views.path[sample].tolist()])[:, None]
     gimbal_ups = np.sin(pitch) * axes[:, 2] - np.cos(pitch) * axes[:, 1]
 
     first = tracks.view[tracks.offsets[:-1]]
     own = np.flatnonzero(np.isin(first, views) & ~tracks.virtual)
-    own = own[spread(len(own), _MAX_POINTS)]
+    own = own[spaced_indices(len(own), _MAX_POINTS)]
     points, origins = tracks.xyz[own], centres_of(poses[first[own]])
     distance = float(np.median(norm(points - origins))) if len(own) else 0.0
     covariance = np.cov(centres_of(poses[views]).T, bias=True)

@@ -3,7 +3,7 @@
 import math
 import re
 
-from recon.plugins.common.images import open_image
+from recon.plugins.common.images.reading import open_image
 
 _PITCH = re.compile(rb"""GimbalPitchDegree\s*(?:=\s*["']|>)\s*([-+]?\d+(?:\.\d+)?)""")  # an attribute or an element
 

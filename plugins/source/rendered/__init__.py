@@ -10,10 +10,10 @@ import numpy as np
 from annotated_types import Ge, Le, Lt
 
 from recon.core import Array, Cameras, Context, Scene, Source, Tracks
+from recon.core.files import file_digest, link_file, write_atomically
 from recon.geometry.bundle import Bundle
-from recon.plugins.common.colmap_writing import MODEL_FILES, write_model
-from recon.plugins.common.files import file_digest, link_file, write_atomically
-from recon.plugins.common.images import encode_jpeg
+from recon.plugins.common.formats.colmap_writing import MODEL_FILES, write_model
+from recon.plugins.common.images.reading import encode_jpeg
 from recon.plugins.source.photos import Photo
 from recon.plugins.source.rendered.drawing import draw, photographed
 from recon.plugins.source.rendered.room import DISTANCE, Quads, furnish, walk

@@ -9,7 +9,7 @@ from recon.core import Array, Cameras
 from recon.geometry.arrays import norm, unit
 from recon.geometry.jit import kernel
 from recon.geometry.poses import rotate, transform
-from recon.plugins.common.images import pixel_grid
+from recon.plugins.common.images.reading import pixel_grid
 from recon.plugins.source.rendered.room import Quads
 
 _TILE = 16

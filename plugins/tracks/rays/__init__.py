@@ -9,13 +9,13 @@ import numpy as np
 import scipy
 from annotated_types import Ge, Gt
 
-from recon.core import Array, Context, LocalModel, Scene, Tracker, Tracks, View
+from recon.core import Array, Context, LocalModel, Scene, Tracker, TrackKind, Tracks, View
 from recon.geometry.arrays import indices_by
 from recon.geometry.bundle import Bundle
 from recon.geometry.poses import compose, invert
-from recon.plugins.common.images import read_grey, read_mask, size_with_area
-from recon.plugins.common.keyframes import keyframes
-from recon.plugins.common.local_models import typical_depth, world_model
+from recon.plugins.common.adjustment.keyframes import select_keyframes
+from recon.plugins.common.images.reading import read_grey, read_mask, size_with_area
+from recon.plugins.common.local_models.depth_grids import build_world_model, typical_depth
 from recon.plugins.tracks.rays.matching import match_rays, sample_rays
 
 _PIXELS = 500_000
@@ -41,7 +41,11 @@ class Rays(Tracker):
     """The pixels within which matching back must return."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
-        keys, world, component = np.flatnonzero(keyframes(scene)), world_model(scene), scene.poses.component
+        keys, world, component = (
+            np.flatnonzero(select_keyframes(scene)),
+            build_world_model(scene),
+            scene.poses.component,
+        )
         loops = scene.edges.select(scene.edges.loop & (scene.edges.local >= 0))
         sides, heads = indices_by(loops.pairs[:, 0]), _ray_heads(scene)
         models, tasks = [], []
@@ -65,7 +69,7 @@ class Rays(Tracker):
         blocks = ((tasks[start : start + _BLOCK],) for start in range(0, len(tasks), _BLOCK))
         found = [tracks for block in context.map("matching rays", _match_block, blocks) for tracks in block]
         found = [tracks.replace(view=views[tracks.view]) for tracks, views in zip(found, models, strict=True)]
-        return scene.with_tracks("rays", Tracks.concatenate([Tracks.empty(), *found]))
+        return scene.with_tracks("rays", Tracks.concatenate([Tracks.empty(), *found]), TrackKind.RAY)
 
 
 def _ray_heads(scene: Scene) -> dict[int, Array]:
@@ -101,7 +105,7 @@ def _match_keyframe(
 
     # Where the rays meet closely at a good angle, that tells the depth better than the model does.
     bundle = Bundle(model.cam_from_local, np.arange(len(views)), model.cameras, tracks.observed(tracks.view <= near))
-    met = bundle.triangulated(_TIGHT * views[0].size[0] / sizes[0][0]).filtered(np.inf, _MIN_PARALLAX).tracks
+    met = bundle.triangulate(_TIGHT * views[0].size[0] / sizes[0][0]).filter_points(np.inf, _MIN_PARALLAX).tracks
     met = met.select(met.view[met.offsets[:-1]] == 0)
     xyz[met.name] = met.xyz
     precise = len(met) > len(bundle.tracks) / 3

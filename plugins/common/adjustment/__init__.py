@@ -1,0 +1,1 @@
+"""Bundle adjustment of a whole scene: its rounds, known poses, and keyframes."""

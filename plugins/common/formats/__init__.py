@@ -1,0 +1,1 @@
+"""Reading and writing COLMAP models and PLY files."""

@@ -1,0 +1,1 @@
+"""Working with local models: their depth grids, covisibility, and motion averaging."""

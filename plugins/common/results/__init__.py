@@ -1,0 +1,1 @@
+"""A finished scene as exports and messages need it."""

@@ -1,0 +1,17 @@
+"""Giving the verified matches the last word on the poses."""
+
+from dataclasses import dataclass
+
+from recon.core import Context, Linker, Scene
+from recon.plugins.link.global_model.repair import refine_globally
+
+
+@dataclass(frozen=True)
+class Global(Linker):
+    """Triangulates all the verified matches and adjusts the merged poses to them. It registers the views that have no
+    pose, and registers again those that their pairs contradict, which undoes a bad local model or merge."""
+
+    needs = ("poses", "edges")
+
+    def run(self, scene: Scene, context: Context) -> Scene:
+        return refine_globally(scene, context) if scene.candidates.verified.any() else scene
