@@ -1,4 +1,19 @@
-"""The Scene, the stage interfaces and the plugin hooks: all that a plugin needs to import."""
+"""All that a plugin needs to import: the Scene, the base classes of the stages, the context and the errors.
+
+A stage is a frozen dataclass that derives from the base class of its kind. A `Step` takes a `Scene` and returns a
+changed copy. A tool, such as an `Extractor`, answers the questions that steps ask the `Context`, which caches the
+answers. A plugin module registers its stages in a function `recon_stages` that is marked with `hookimpl`.
+
+COLMAP's conventions hold everywhere:
+
+- A pose is a (3, 4) float64 matrix `cam_from_world`, [R | t], with x right, y down and z forward.
+- A pixel is (x, y) in the view at its full size, and the top-left pixel's centre is at (0.5, 0.5).
+- Depth is measured along the camera's z axis, in the units of the poses that go with it.
+
+Data is held in frozen records of NumPy arrays. `record.replace(field=value)` makes a changed copy. A table is a record
+whose fields are columns of one length. It also has `len`, `select(rows)`, `assign(rows, column=values)` and
+`concatenate(tables)`. Never write to an array that a stage was given.
+"""
 
 from recon.core.answers import MAX_EFFORT, DepthMap, Features, Group, LocalModel
 from recon.core.context import Context

@@ -1,28 +1,29 @@
-"""Failures that the user can act on. The command line prints each as its message alone."""
+"""Failures that the user can act on. The command line prints each as its message alone, with no traceback."""
 
 import difflib
 from collections.abc import Iterable
 
 
 class ReconError(Exception):
-    """The base of recon's own errors."""
+    """The base of recon's own errors. The message is a full sentence that says what is wrong and what to do."""
 
 
 class InputError(ReconError):
-    """Bad usage or bad input."""
+    """The command, an option or an input file is wrong. A stage raises this for what the user must correct."""
 
 
 class NothingReconstructed(ReconError):
-    """The input was sound, but no model came of it."""
+    """The input was valid, but no view could be registered."""
 
 
 class PluginError(InputError):
-    """A plugin broke its contract."""
+    """A plugin broke its contract, for example by returning a malformed Scene."""
 
 
 def unknown(what: str, name: str, valid: Iterable[str]) -> InputError:
-    """The error for a name that does not exist, with the nearest that do."""
+    """Build the error for a `name` that is not among the `valid` ones, with the nearest of them as a suggestion."""
     names = sorted(valid)
-    if nearest := difflib.get_close_matches(name, names):
+    nearest = difflib.get_close_matches(name, names)
+    if nearest:
         return InputError(f"There is no {what} {name!r}. Did you mean {' or '.join(nearest)}?")
     return InputError(f"There is no {what} {name!r}. Choose from: {', '.join(names) or '(none)'}.")

@@ -1,19 +1,22 @@
-"""Writing files safely and cheaply."""
+"""Hashing, writing and linking files."""
 
 import hashlib
 import shutil
 import uuid
 from pathlib import Path
 
+DIGEST_LENGTH = 32
+"""The hexadecimal digits that a digest keeps of its SHA-256 hash."""
+
 
 def file_digest(path: Path) -> str:
-    """A digest of a file's content."""
+    """Hash a file's content to `DIGEST_LENGTH` hexadecimal digits."""
     with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+        return hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_LENGTH]
 
 
 def write_atomically(path: Path, data: bytes) -> None:
-    """Write a file so that no reader ever sees a part of it."""
+    """Write a file so that no reader ever sees a part of it. Its folder is created if need be."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f"{uuid.uuid4().hex}.partial")
     try:
@@ -24,7 +27,7 @@ def write_atomically(path: Path, data: bytes) -> None:
 
 
 def link_file(source: Path, target: Path) -> None:
-    """A second name for a file, or a copy on a disk that has no hard links."""
+    """Make `target` a hard link to `source`, or a copy if the disk has no hard links."""
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
         target.hardlink_to(source)

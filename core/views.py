@@ -1,4 +1,4 @@
-"""The images of a scene. Pixels stay on disk."""
+"""The images of a scene. Their pixels stay on disk, and `recon.plugins.common.images` reads them."""
 
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -10,49 +10,64 @@ from recon.geometry.arrays import Array, Record, Table
 
 @dataclass(frozen=True)
 class View(Record):
-    """What it takes to load one image. Caches know it by its content, not by its name or place."""
+    """What it takes to load one image: `scene.views[row]`.
+
+    Equality and the cache go by `key`, `size` and `exif_orientation` alone, so a renamed image keeps its cached
+    results. A cached task whose result depends on another field must also take that field as an argument.
+    """
 
     key: str
+    """A digest of the image's content and its mask's."""
     size: tuple[int, int]
+    """Width and height in pixels, after `exif_orientation` is applied."""
     exif_orientation: int
+    """The EXIF orientation code, 1 to 8, that takes the stored pixels to the view's."""
     upright: int = field(compare=False)
+    """The EXIF orientation code that shows the view's pixels upright."""
     name: str = field(compare=False)
+    """The path below the image folder."""
     path: str = field(compare=False)
+    """The absolute path of the image file."""
     mask: str = field(compare=False)
+    """The absolute path of its mask, or empty."""
 
 
 @dataclass(frozen=True, eq=False)
 class Views(Table):
-    """One row an image."""
+    """The images of a scene, one row each. `views[row]` gives one as a `View`."""
 
     name: Array
-    """The path below the image folder."""
+    """(n,) str: the path below the image folder, which is the image's name in exports."""
     path: Array
+    """(n,) str: the absolute path of the image file."""
     key: Array
-    """A digest of the image's content and its mask's."""
+    """(n,) str: a digest of the image's content and its mask's. The cache takes equal keys for equal images."""
     size: Array
-    """Width and height."""
+    """(n, 2) int: width and height in pixels, after `exif_orientation` is applied."""
     camera: Array
-    """The row in the scene's cameras."""
+    """(n,) int: the view's row in the scene's cameras."""
     mask: Array
-    """The path of a mask image, or empty."""
+    """(n,) str: the absolute path of a mask image, or empty. Pixels where the mask is zero are ignored."""
     exif_orientation: Array
-    """The EXIF orientation code that takes the stored pixels to the view's. It is 1, no change, unless the file is
-    mirrored or was rotated away from the sensor that it shares with other views; exports undo it."""
+    """(n,) int: the EXIF orientation code that takes the stored pixels to the view's. Exports undo it.
+
+    It is 1, no change, unless the file is mirrored or was rotated away from the sensor that it shares with other views.
+    """
     upright: Array
-    """The EXIF orientation code that shows the view's pixels upright."""
+    """(n,) int: the EXIF orientation code that shows the view's pixels upright."""
     time: Array
-    """Seconds into a video, or the timestamp in a photo's name; otherwise NaN."""
+    """(n,) float: seconds into a video, or the timestamp in a photo's name. NaN where unknown."""
     gps: Array
-    """Latitude, longitude and altitude; NaN where unknown."""
+    """(n, 3) float: latitude and longitude in degrees, and altitude in metres. NaN where unknown."""
     known_pose: Array
-    """`cam_from_world` as the user gave it; NaN where unknown."""
+    """(n, 3, 4) float: `cam_from_world` as the user gave it. NaN where unknown."""
     pose_std: Array
-    """The standard deviations of the known pose's rotation, in radians, and of its centre. Zero fixes it."""
+    """(n, 2) float: the standard deviations of the known pose's rotation, in radians, and of its centre, in the pose's
+    own units. Zero fixes it."""
 
     @classmethod
     def listed(cls, name: Any, path: Any, key: Any, size: Any, camera: Any, **columns: Any) -> Self:
-        """Views from the essential columns. Those not given say that nothing is known."""
+        """Make views from the essential columns, and any others by name. The rest say that nothing is known."""
         count = len(name)
         defaults = {
             "mask": np.full(count, ""),
@@ -63,18 +78,18 @@ class Views(Table):
             "known_pose": np.full((count, 3, 4), np.nan),
             "pose_std": np.zeros((count, 2)),
         }
-        given = {"name": name, "path": [str(p) for p in path], "key": key, "size": size, "camera": camera} | columns
-        return cls(**(defaults | {column: np.asarray(values) for column, values in given.items()}))
+        essential = {"name": name, "path": [str(each) for each in path], "key": key, "size": size, "camera": camera}
+        given = {column: np.asarray(values) for column, values in (essential | columns).items()}
+        return cls(**(defaults | given))
 
     def __getitem__(self, index: int | np.integer[Any]) -> View:
         width, height = self.size[index].tolist()
-        name, path, mask = str(self.name[index]), str(self.path[index]), str(self.mask[index])
         return View(
-            str(self.key[index]),
-            (width, height),
-            int(self.exif_orientation[index]),
-            int(self.upright[index]),
-            name,
-            path,
-            mask,
+            key=str(self.key[index]),
+            size=(width, height),
+            exif_orientation=int(self.exif_orientation[index]),
+            upright=int(self.upright[index]),
+            name=str(self.name[index]),
+            path=str(self.path[index]),
+            mask=str(self.mask[index]),
         )
