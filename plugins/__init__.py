@@ -1,1 +1,1 @@
-"""The built-in stages: one folder a kind, and `common` for the routines that several share."""
+"""The built-in stages, in one package for each kind. `builtin` registers them, and `common` has what they share."""
