@@ -16,7 +16,7 @@ from recon.core.context import WORK_FOLDER, Result
 from recon.core.stages import TOOL_KINDS
 from recon.pipelines.cache import Cache
 from recon.pipelines.catalogue import installed
-from recon.pipelines.packing import digest
+from recon.pipelines.digests import digest
 from recon.pipelines.progress import Progress
 from recon.pipelines.threads import limit_library_threads
 from recon.pipelines.tracing import Trace, note_use, tracing

@@ -18,10 +18,10 @@ from recon.geometry.parallel import core_count
 from recon.pipelines.cache import MAX_UNUSED_BYTES
 from recon.pipelines.catalogue import installed
 from recon.pipelines.context import RunContext, Setup
+from recon.pipelines.digests import digest
 from recon.pipelines.edits import MODEL_FOLDER, adopt_models, find_edited_models
 from recon.pipelines.logbook import LOG_FILE, record_log
 from recon.pipelines.output import OutputFolder
-from recon.pipelines.packing import digest
 from recon.pipelines.planning import (
     DEFAULT_STEPS,
     Pipeline,

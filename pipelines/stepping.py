@@ -10,7 +10,7 @@ from recon.core import Assessor, PluginError, ReconError, Scene, Step
 from recon.core.privacy import hide_folders
 from recon.pipelines.context import RunContext
 from recon.pipelines.contracts import faults, undeclared_writes
-from recon.pipelines.packing import digest
+from recon.pipelines.digests import digest
 from recon.pipelines.planning import Spec
 
 log = logging.getLogger(__name__)

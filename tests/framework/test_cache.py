@@ -16,8 +16,9 @@ from support import render, run_steps
 from recon.core import Note, Refiner, Retriever
 from recon.geometry.arrays import Record
 from recon.pipelines.catalogue import installed
+from recon.pipelines.digests import digest
 from recon.pipelines.output import OutputFolder
-from recon.pipelines.packing import digest, pack, unpack
+from recon.pipelines.packing import pack, unpack
 from recon.pipelines.testing import after, running_on
 from recon.plugins.common.networks.catalogue import MODELS
 from recon.plugins.features.sift import Sift

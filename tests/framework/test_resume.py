@@ -15,8 +15,9 @@ from support import RECON, assert_same_model
 
 from recon import pipelines
 from recon.core import InputError
+from recon.pipelines.digests import digest
 from recon.pipelines.output import OutputFolder
-from recon.pipelines.packing import digest, pack, unpack
+from recon.pipelines.packing import pack, unpack
 from recon.plugins.cluster.mst import Mst
 from recon.plugins.export.report import Report
 from recon.plugins.features.sift import Sift
