@@ -107,8 +107,8 @@ class Assessment(Record):
     """How reliable a finished model is."""
 
     verdict: Literal["sound", "partial", "unsound"]
-    """`sound` if the model can be used as it is, `partial` if it lacks a part of the capture, and `unsound` if there is
-    evidence that it is wrong."""
+    """`sound` if all images are in one model and none is flagged, `unsound` if the model as a whole cannot be relied
+    on, and otherwise `partial`."""
     summary: str
     """The verdict and its causes, as a sentence for the user."""
     flags: Array

@@ -47,7 +47,7 @@ class Views(Table):
     camera: Array
     """(n,) int: the view's row in the scene's cameras."""
     mask: Array
-    """(n,) str: the absolute path of a mask image, or empty. Pixels where the mask is zero are ignored."""
+    """(n,) str: the absolute path of a mask image, or empty. Its zeros are ignored, as are transparent pixels."""
     exif_orientation: Array
     """(n,) int: the EXIF orientation code that takes the stored pixels to the view's. Exports undo it.
 

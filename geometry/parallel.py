@@ -1,5 +1,6 @@
-"""Using every core for one large loop."""
+"""Splitting one large loop over the cores."""
 
+import itertools
 import os
 import threading
 from collections.abc import Callable
@@ -11,30 +12,42 @@ Result = TypeVar("Result")
 
 
 def core_count() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """Count the cores that this process may use."""
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
-def in_parts(work: Callable[[slice], object], count: int, least: int = 8000) -> None:
-    """Call `work` on slices that cover `range(count)`, at the same time. It must free the GIL to gain anything.
+def in_parts(work: Callable[[slice], object], count: int, min_part_size: int = 8000) -> None:
+    """Call `work` on slices that cover `range(count)`, each on a thread. It must release the GIL to gain anything.
 
-    A slice has at least `least` items. Off the main thread it is called once: other tasks keep the cores busy.
+    The range is not split into slices of fewer than `min_part_size` items. Off the main thread it is not split at all,
+    since other tasks keep the cores busy.
     """
-    parts = max(min(core_count(), count // least), 1) if threading.current_thread() is threading.main_thread() else 1
-    first, *rest = (slice(count * part // parts, count * (part + 1) // parts) for part in range(parts))
-    helpers = [_helpers(os.getpid()).submit(work, part) for part in rest]
+    parts = 1
+    if threading.current_thread() is threading.main_thread():
+        parts = max(min(core_count(), count // min_part_size), 1)
+    bounds = [count * part // parts for part in range(parts + 1)]
+    first, *others = [slice(start, stop) for start, stop in itertools.pairwise(bounds)]
+    futures = [_thread_pool(os.getpid()).submit(work, part) for part in others]
     work(first)
-    for helper in helpers:
-        helper.result()
+    for future in futures:
+        future.result()
 
 
 def for_each(work: Callable[[int], Result], count: int) -> list[Result]:
-    """`work(i)` for each i of `range(count)`, through `in_parts`."""
+    """Return `work(index)` for each index of `range(count)`, in order. The calls are spread as by `in_parts`."""
     results: dict[int, Result] = {}
-    in_parts(lambda part: results.update({i: work(i) for i in range(count)[part]}), count, 1)
-    return [results[i] for i in range(count)]
+
+    def work_on_part(part: slice) -> None:
+        for index in range(count)[part]:
+            results[index] = work(index)
+
+    in_parts(work_on_part, count, min_part_size=1)
+    return [results[index] for index in range(count)]
 
 
 @cache
-def _helpers(process: int) -> ThreadPoolExecutor:
+def _thread_pool(process_id: int) -> ThreadPoolExecutor:
+    """One pool for each process, because a forked child does not inherit its parent's threads."""
     return ThreadPoolExecutor(core_count())

@@ -1,4 +1,4 @@
-"""A run's log: a line for each decision that a step took."""
+"""Recording a run's log, which has a line for each decision that a step took."""
 
 import contextlib
 import logging
@@ -6,9 +6,12 @@ import threading
 from collections.abc import Iterator
 
 LOG_FILE = "recon.log"
+"""The log's name in the output folder."""
 
 
 class _Recorder(logging.Handler):
+    """Keeps the messages of the thread that made it."""
+
     def __init__(self, former_level: int) -> None:
         super().__init__()
         self.former_level = former_level
@@ -22,18 +25,22 @@ class _Recorder(logging.Handler):
 
 @contextlib.contextmanager
 def record_log() -> Iterator[list[str]]:
-    """Gather what this thread logs below the logger `recon`, at any level.
+    """Yield a list that gathers what this thread logs below the logger `recon`, at any level.
 
-    What tasks log on a worker is left out, so the log is the same under every executor.
+    What tasks log on a worker is not recorded, so that the log is the same under every executor.
     """
     logger = logging.getLogger("recon")
-    levels = [handler.former_level for handler in logger.handlers if isinstance(handler, _Recorder)]
-    recorder = _Recorder(levels[0] if levels else logger.level)  # another run in this process may have lowered it
+    others = _find_recorders(logger)  # another run in this process has already lowered the level
+    recorder = _Recorder(others[0].former_level if others else logger.level)
     logger.setLevel(logging.DEBUG)
     logger.addHandler(recorder)
     try:
         yield recorder.lines
     finally:
         logger.removeHandler(recorder)
-        if not any(isinstance(handler, _Recorder) for handler in logger.handlers):
+        if not _find_recorders(logger):
             logger.setLevel(recorder.former_level)
+
+
+def _find_recorders(logger: logging.Logger) -> list[_Recorder]:
+    return [handler for handler in logger.handlers if isinstance(handler, _Recorder)]

@@ -1,14 +1,14 @@
-"""How a run tells its caller where it stands."""
+"""How a run reports its progress to its caller."""
 
 
 class Progress:
-    """Ignores everything. Subclass it to show progress."""
+    """Receives a run's progress, and ignores it. Subclass it to show progress."""
 
     def begin(self, step: str) -> None:
-        """A step starts."""
+        """Called when a step starts, with its KIND.NAME."""
 
     def advance(self, label: str, done: int, total: int) -> None:
-        """One more of a step's tasks has finished."""
+        """Called when a task has finished: `done` of the `total` that the step calls `label`, such as "matching"."""
 
     def say(self, message: str) -> None:
-        """Something that should not wait for the report."""
+        """Called with a message for the user that should not wait for the report."""

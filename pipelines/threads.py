@@ -1,4 +1,4 @@
-"""One thread a core. Work is spread as tasks, so the libraries' own thread pools would only compete."""
+"""Turning off the libraries' own thread pools, which would only compete with a run's tasks for the cores."""
 
 from collections.abc import Callable
 
@@ -9,11 +9,12 @@ def limit_library_threads() -> Callable[[], None]:
     import scipy.linalg  # noqa: F401  SciPy has a BLAS of its own, which must be loaded to be limited.
     import threadpoolctl
 
-    limits, opencv_threads = threadpoolctl.threadpool_limits(1, "blas"), cv2.getNumThreads()
+    blas_limits = threadpoolctl.threadpool_limits(1, "blas")
+    opencv_threads = cv2.getNumThreads()
     cv2.setNumThreads(1)
 
     def restore() -> None:
-        limits.restore_original_limits()
+        blas_limits.restore_original_limits()
         cv2.setNumThreads(opencv_threads)
 
     return restore

@@ -1,4 +1,4 @@
-"""Which code a result came from, for the cache's keys."""
+"""Identifying the code that a result came from, so that the cache notices when it changes."""
 
 import ast
 import contextlib
@@ -15,12 +15,15 @@ _LIBRARIES = (
     "recon-sfm", "numpy", "scipy", "numba", "opencv-python-headless", "pillow", "pillow-heif", "av", "poselib",
     "pycolmap", "pyceres", "torch", "triton", "kornia", "transformers",
 )  # fmt: skip
-_LAYERS = ("geometry", "core", "plugins", "pipelines")
+_LAYERS = ("geometry", "core", "plugins", "pipelines")  # the packages of recon that shape its results
+_LAYER_PREFIXES = tuple(f"recon.{layer}." for layer in _LAYERS)
+
+_distributions_by_package = cache(importlib.metadata.packages_distributions)
 
 
 @cache
 def library_versions() -> dict[str, str]:
-    """The versions of recon and of those libraries that shape its results and are installed."""
+    """Return the version of recon, and of each installed library that shapes its results, by name."""
     versions = {}
     for name in _LIBRARIES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -30,51 +33,59 @@ def library_versions() -> dict[str, str]:
 
 @cache
 def recon_version() -> str:
-    """A digest of recon's own source."""
+    """Hash recon's own source."""
     root = Path(__file__).parents[1]
-    return _hash(file.read_bytes() for layer in _LAYERS for file in _source_files(root / layer))
+    return _hash(file.read_bytes() for layer in _LAYERS for file in _list_source_files(root / layer))
 
 
 def code_version(definition: Any) -> str:
-    """A digest of the name of a class or a function and, if it is a plugin's, of all the code that it can import."""
-    module = definition.__module__
-    name = f"{module}.{definition.__qualname__}"
-    if module.startswith(tuple(f"recon.{layer}." for layer in _LAYERS)):
+    """Return text that identifies a class or a function, together with its code.
+
+    For recon's own that is the name, since `recon_version` covers the code. For a plugin's it is a hash of the name and
+    of all the code that it can import.
+    """
+    name = f"{definition.__module__}.{definition.__qualname__}"
+    if definition.__module__.startswith(_LAYER_PREFIXES):
         return name
-    return _plugin_version(definition, name)
+    return _hash_plugin(definition, name)
 
 
 @cache
-def _plugin_version(definition: Any, name: str) -> str:
-    """Read once for each definition, and so again if its module is reloaded."""
-    return _hash([name.encode(), *_plugin_code(definition.__module__)])
+def _hash_plugin(definition: Any, name: str) -> str:
+    """Cached by the definition, so that the code is read again if its module is reloaded."""
+    return _hash([name.encode(), *_read_plugin_code(definition.__module__)])
 
 
-def _plugin_code(module: str) -> list[bytes]:
-    """The source of a module's whole package, and of the packages that it imports, directly or not.
+def _read_plugin_code(module: str) -> list[bytes]:
+    """Read the source of a module's whole package, and of the packages that it imports, directly or not.
 
-    Imports are read from the source, because plugins import heavy libraries inside their methods. An installed
-    library stands for itself by its RECORD file, which holds a hash of each of its files.
+    Imports are found in the source, because plugins import heavy libraries inside their methods. An installed library
+    is represented by its RECORD file, which holds a hash of each of its files.
     """
     package = module.partition(".")[0]
-    pending = [] if package == "recon" else _locate(package)
-    if file := getattr(sys.modules.get(module), "__file__", None):
+    pending = [] if package == "recon" else _locate_package(package)
+    file = getattr(sys.modules.get(module), "__file__", None)
+    if file:
         pending.append(Path(file).parent if "." in module else Path(file))
-    seen, sources, records = {package, "recon", *sys.stdlib_module_names}, dict[Path, bytes](), []
+    seen_packages = {package, "recon", *sys.stdlib_module_names}
+    sources: dict[Path, bytes] = {}
+    records: list[bytes] = []
     while pending:
-        for path in set(_source_files(pending.pop())) - sources.keys():
+        files = _list_source_files(pending.pop())
+        for path in set(files) - sources.keys():
             sources[path] = path.read_bytes()
-            for name in _imported_packages(sources[path]) - seen:
-                seen.add(name)
-                places = _locate(name)
-                if installed := _installed_records(name, places):
+            for imported in _find_imports(sources[path]) - seen_packages:
+                seen_packages.add(imported)
+                locations = _locate_package(imported)
+                installed = _read_records(imported, locations)
+                if installed:
                     records += installed
                 else:
-                    pending += places
-    return [*(sources[path] for path in sorted(sources)), *sorted(records)]
+                    pending += locations
+    return [sources[path] for path in sorted(sources)] + sorted(records)
 
 
-def _locate(package: str) -> list[Path]:
+def _locate_package(package: str) -> list[Path]:
     """The folders of a top-level package, or the file of a module, without importing it."""
     try:
         spec = importlib.util.find_spec(package)
@@ -83,33 +94,40 @@ def _locate(package: str) -> list[Path]:
     if spec is None:
         return []
     if spec.submodule_search_locations:
-        return list(map(Path, spec.submodule_search_locations))
+        return [Path(folder) for folder in spec.submodule_search_locations]
     return [Path(spec.origin)] if spec.origin else []
 
 
-def _source_files(place: Path) -> list[Path]:
-    return [place] if place.is_file() else sorted(file for file in place.rglob("*.py") if file.is_file())
+def _list_source_files(location: Path) -> list[Path]:
+    if location.is_file():
+        return [location]
+    return sorted(file for file in location.rglob("*.py") if file.is_file())
 
 
-def _imported_packages(source: bytes) -> set[str]:
+def _find_imports(source: bytes) -> set[str]:
+    """The top-level packages that a source file imports by their absolute names."""
     try:
-        nodes = list(ast.walk(ast.parse(source)))
+        tree = ast.parse(source)
     except (SyntaxError, ValueError):  # a compiled module, or a file that nothing can import
         return set()
-    names = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
-    names += [node.module for node in nodes if isinstance(node, ast.ImportFrom) and node.module and not node.level]
-    return {name.partition(".")[0] for name in names}
+    modules = []
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            modules += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            modules.append(node.module)
+    return {module.partition(".")[0] for module in modules}
 
 
-def _installed_records(package: str, places: list[Path]) -> list[bytes]:
-    """The RECORD files of the distributions that put a package at these places. An editable install has none."""
-    folders = {place.parent for place in places}
-    distributions = map(importlib.metadata.distribution, _distribution_names().get(package, []))
-    records = [each.read_text("RECORD") for each in distributions if Path(str(each.locate_file(""))) in folders]
+def _read_records(package: str, locations: list[Path]) -> list[bytes]:
+    """The RECORD files of the distributions that put a package at these locations. An editable install has none."""
+    site_folders = {location.parent for location in locations}
+    records = []
+    for name in _distributions_by_package().get(package, []):
+        distribution = importlib.metadata.distribution(name)
+        if Path(str(distribution.locate_file(""))) in site_folders:
+            records.append(distribution.read_text("RECORD"))
     return [record.encode() for record in records if record]
-
-
-_distribution_names = cache(importlib.metadata.packages_distributions)
 
 
 def _hash(parts: Iterable[bytes]) -> str:

@@ -13,7 +13,7 @@ from support import assert_same_model, recon
 from recon import pipelines
 from recon.pipelines.context import RunContext, Setup
 from recon.pipelines.runner import prepare
-from recon.pipelines.scheduler import connected
+from recon.pipelines.scheduler import connect
 from recon.pipelines.testing.simulated import Simulated
 
 pytest.importorskip("distributed")
@@ -47,6 +47,8 @@ def cluster(tmp_path):
 
 @dataclass
 class Killer(pipelines.Progress):
+    """Kills a worker in the middle of matching."""
+
     victim: subprocess.Popen
 
     def advance(self, label, done, total):
@@ -66,7 +68,7 @@ def test_the_same_model_also_if_a_worker_is_killed(cluster, room, finished, tmp_
 def test_networks_run_where_the_gpu_is(cluster, tmp_path):
     address, workers = cluster
     tools = {spec.kind: tool for spec, tool in prepare("gluemap-fast").tools}
-    with connected(address, [tmp_path]) as executor:
+    with connect(address, [tmp_path]) as executor:
         context = RunContext(Setup(tmp_path, tmp_path, tools), executor)
         assert set(context.map("network", lambda _: os.getpid(), [()] * 20, Simulated())) == {workers[1].pid}
         assert workers[0].pid in context.map("stereo", lambda _: os.getpid(), [()] * 50, tools["depth"])
@@ -77,6 +79,5 @@ def test_networks_run_where_the_gpu_is(cluster, tmp_path):
 
 def test_an_unreachable_scheduler(room, tmp_path):
     result = recon("pipeline", "gluemap-fast", room, "--out", tmp_path, "--scheduler", free_address())
-    assert (
-        result.returncode == 2 and "Cannot reach a Dask scheduler" in result.stderr and "Traceback" not in result.stderr
-    )
+    assert result.returncode == 2
+    assert "Cannot reach a Dask scheduler" in result.stderr and "Traceback" not in result.stderr

@@ -1,3 +1,5 @@
+"""Running again in an output folder: after a change, a kill or a full disk, and beside the user's own files."""
+
 import errno
 import multiprocessing
 import shutil
@@ -89,19 +91,19 @@ def test_a_killed_run_resumes_to_the_same_model(room, finished, tmp_path, entrie
     assert_same_model(pipelines.run("gluemap-fast", room, tmp_path), pipelines.load(finished))
 
 
-def full(*_):
+def fail_with_full_disk(*_):
     raise OSError(errno.ENOSPC, "No space left on device")
 
 
 def test_a_full_disk_is_not_blamed_on_the_photos(room, tmp_path, monkeypatch):
-    monkeypatch.setattr("recon.pipelines.cache.write_atomically", full)
+    monkeypatch.setattr("recon.pipelines.cache.write_atomically", fail_with_full_disk)
     with pytest.raises(InputError, match=r"^Cannot write to .*cache: No space left"):
         pipelines.run("gluemap-fast", room, tmp_path)
 
 
 def test_a_full_disk_leaves_the_last_model_whole(room, out, monkeypatch):
     before = (out / "sparse/0/images.bin").read_bytes()
-    monkeypatch.setattr(Report, "write", full)
+    monkeypatch.setattr(Report, "write", fail_with_full_disk)
     with pytest.raises(InputError, match="No space left"):
         pipelines.run("gluemap-fast", room, out, use={"tracks": "sift"})
     assert (out / "sparse/0/images.bin").read_bytes() == before

@@ -1,4 +1,4 @@
-"""What keeps stages interchangeable, and the log."""
+"""The rules that keep stages interchangeable, and the log of their decisions."""
 
 from dataclasses import dataclass
 
