@@ -1,113 +1,165 @@
-"""What a stage can ask of the run that it is part of."""
+"""The context: what a stage can ask of the run that it is part of."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Literal, TypeVar, TypeVarTuple, overload
 
 from recon.core.answers import DepthMap, Features, Group, LocalModel
-from recon.core.stages import Stage
+from recon.core.stages import Backbone, DepthEstimator, Extractor, Judge, Matcher, Stage
 from recon.core.views import View
 from recon.geometry.arrays import Array
 
 Result = TypeVar("Result")
+Arguments = TypeVarTuple("Arguments")
 
 WORK_FOLDER = ".recon"
-"""Where an output folder keeps its cache and its records."""
+"""The folder in which an output folder keeps its cache and its records."""
+
+_MAP_TASKS_AHEAD = 256  # enough that one slow task does not leave the workers idle
 
 
 class Context(ABC):
-    """The run's tools, cache and workers. A task is a module-level function that takes a context first."""
+    """A run's tools, cache and workers. Every stage is given one.
+
+    - `features`, `matches`, `judge`, `reconstruct` and `depth` ask the pipeline's tools, and cache their answers.
+    - `remember` caches the result of any task.
+    - `map` and `stream` spread tasks over the workers.
+
+    A task is a module-level function that takes a context first. Its arguments and its result must pickle, because it
+    may run in another process.
+    """
 
     input: Path
-    """The folder or file that the user named."""
+    """The absolute path of the folder or file that the user named."""
     out: Path
     """The output folder. Stages do not write here, but to `staging`."""
     staging: Path
-    """Files written here move to `out` when the run has succeeded."""
+    """A folder whose files move to `out` when the run has succeeded. Only sources and exporters run every time, so
+    only they should write here."""
 
+    @overload
+    def tool(self, kind: Literal["features"]) -> Extractor: ...
+    @overload
+    def tool(self, kind: Literal["matcher"]) -> Matcher: ...
+    @overload
+    def tool(self, kind: Literal["judge"]) -> Judge: ...
+    @overload
+    def tool(self, kind: Literal["backbone"]) -> Backbone: ...
+    @overload
+    def tool(self, kind: Literal["depth"]) -> DepthEstimator: ...
+    @overload
+    def tool(self, kind: str) -> Stage: ...
     @abstractmethod
-    def tool(self, kind: str) -> Any:
-        """The tool of a kind. Its answers are remembered only through the methods below."""
+    def tool(self, kind: str) -> Stage:
+        """Return the pipeline's tool of a kind: `features`, `matcher`, `judge`, `backbone` or `depth`.
+
+        Calling its methods directly bypasses the cache. A cached result that asked for a tool is computed again when
+        that tool changes.
+        """
 
     @abstractmethod
     def stage(self, kind: str, name: str) -> Stage:
-        """Any installed stage by name, with the options that the user set for it.
+        """Build any installed stage, with the options that the user set for it. Raises InputError if there is none.
 
         A cached result that asked for a stage is computed again when that stage changes.
         """
 
     @abstractmethod
-    def remember(self, uses: str | None, task: Callable[..., Result], *arguments: Any) -> Result:
-        """`task(context, *arguments)`, computed once. `uses` is the last kind of tool that it calls, if any.
+    def remember(self, task: Callable[["Context", *Arguments], Result], /, *arguments: *Arguments) -> Result:
+        """Return `task(context, *arguments)`, from the cache if this run or an earlier one has computed it.
 
-        Each caller gets a copy of the result. A Path among the arguments stands for the content of its files.
+        The result is computed again if the task's code or its arguments change, or any tool or stage that it asked the
+        context for, even through other cached results. It must depend on nothing else. A Path among the arguments
+        stands for the content of its files, and a `View` for its image.
+
+        The result may hold arrays, numbers, text, None, paths, records, and tuples, lists and dicts of them. Each
+        caller gets a copy of its own, which it may write to.
         """
 
     @abstractmethod
     def stream(
         self,
         label: str,
-        task: Callable[..., Result],
-        arguments: Iterable[tuple[Any, ...]],
+        task: Callable[["Context", *Arguments], Result],
+        arguments: Iterable[tuple[*Arguments]],
         count: int,
         runs: Stage | None = None,
         ahead: int = 32,
     ) -> Iterator[Result]:
-        """As `map` for `count` tasks, with only `ahead` of their arguments and results in memory at a time."""
+        """Yield the results of `map` one by one, for when they are too large to hold together.
+
+        `count` is the number of tasks. Only `ahead` of their arguments and results are in memory at a time.
+        """
 
     @abstractmethod
-    def scratch(self, *key: Any) -> Path:
-        """A folder in the cache for files that belong to `key`."""
+    def scratch(self, *key: object) -> Path:
+        """Return a folder in the cache for files that belong to `key`, which is hashed as a task's arguments are.
+
+        The folder exists. It may hold the files of an earlier run, even of one that was interrupted.
+        """
+
+    @abstractmethod
+    def measured_depth(self, view: View) -> DepthMap | None:
+        """Return a view's depth if the depth tool knows it without poses, as from a sensor. It is not cached.
+
+        A cached result that asks this way, and not through `tool`, holds for all depth tools that measure nothing.
+        """
 
     def map(
-        self, label: str, task: Callable[..., Result], arguments: Iterable[tuple[Any, ...]], runs: Stage | None = None
+        self,
+        label: str,
+        task: Callable[["Context", *Arguments], Result],
+        arguments: Iterable[tuple[*Arguments]],
+        runs: Stage | None = None,
     ) -> list[Result]:
-        """`task(context, *each)` for each tuple of arguments, spread over the workers, in order.
+        """Run `task(context, *each)` on the workers for each tuple of `arguments`, and return the results in order.
 
-        If the stage that the tasks run is given and uses a network, they go to the workers that have a GPU.
+        `label` names the work in the progress bar. `runs` is the stage that the tasks run, if any: if it uses a
+        network, they go to the workers that have a GPU. The results are cached only if the task calls `remember`.
+        Inside a task, `map` runs its tasks one after another.
         """
         arguments = list(arguments)
-        return list(self.stream(label, task, arguments, len(arguments), runs, 256))
+        return list(self.stream(label, task, arguments, len(arguments), runs, _MAP_TASKS_AHEAD))
 
     def features(self, view: View, effort: int = 0) -> Features:
-        """A view's keypoints."""
-        return self.remember("features", _features, view, int(effort))
+        """Return a view's keypoints and descriptors, at an effort from 0 to `MAX_EFFORT`."""
+        return self.remember(_extract_features, view, int(effort))
 
     def matches(self, first: View, second: View, effort: int = 0) -> Array:
-        """A pair's unverified matches."""
+        """Return a pair's unverified matches, as (m, 2) rows of the two views' features at this effort."""
         if first.key > second.key:  # one answer serves both orders
             return self.matches(second, first, effort)[:, ::-1]
-        return self.remember("matcher", _matches, first, second, int(effort))
+        return self.remember(_match_features, first, second, int(effort))
 
     def judge(self, group: Group) -> Array:
-        """How surely each of a group's pairs shows one place."""
-        return self.remember("judge", _judge, group)
+        """Return (m,) float: for each of a group's pairs, the confidence from 0 to 1 that it is no doppelganger."""
+        return self.remember(_judge_pairs, group)
 
     def reconstruct(self, group: Group) -> LocalModel | None:
-        """A group's local model, not yet verified."""
-        return self.remember("backbone", _reconstruct, group)
+        """Return the backbone's local model of a group, not yet verified, or None if it made none."""
+        return self.remember(_reconstruct_group, group)
 
     def depth(self, views: tuple[View, ...], model: LocalModel) -> DepthMap:
-        """The dense depth of the first of some posed views."""
-        return self.remember("depth", _depth, views, model)
+        """Return the dense depth of `views[0]`, in the units of `model`, whose row i belongs to `views[i]`."""
+        return self.remember(_estimate_depth, views, model)
 
 
-def _features(context: Context, view: View, effort: int) -> Features:
+def _extract_features(context: Context, view: View, effort: int) -> Features:
     return context.tool("features").extract(view, effort, context)
 
 
-def _matches(context: Context, first: View, second: View, effort: int) -> Array:
+def _match_features(context: Context, first: View, second: View, effort: int) -> Array:
     return context.tool("matcher").match(first, second, effort, context)
 
 
-def _judge(context: Context, group: Group) -> Array:
+def _judge_pairs(context: Context, group: Group) -> Array:
     return context.tool("judge").judge(group, context)
 
 
-def _reconstruct(context: Context, group: Group) -> LocalModel | None:
+def _reconstruct_group(context: Context, group: Group) -> LocalModel | None:
     return context.tool("backbone").reconstruct(group, context)
 
 
-def _depth(context: Context, views: tuple[View, ...], model: LocalModel) -> DepthMap:
+def _estimate_depth(context: Context, views: tuple[View, ...], model: LocalModel) -> DepthMap:
     return context.tool("depth").estimate(views, model, context)

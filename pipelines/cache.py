@@ -1,12 +1,8 @@
-"""Answers on disk, behind a memory cache that is bounded in bytes."""
+"""The cache's folder: values stored under keys, and pruning those that are no longer used."""
 
 import contextlib
-import copy
 import shutil
-import threading
-import weakref
-from collections import OrderedDict
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -19,62 +15,28 @@ MAX_UNUSED_BYTES = 100_000_000
 
 
 class Cache:
-    """Safe to share between threads, and its folder between processes. Each caller gets arrays of its own."""
+    """A folder of entries, which threads and processes may share.
 
-    def __init__(self, folder: Path, memory_bytes: int = 256 << 20) -> None:
+    An entry is a file that holds one value, or a folder. A value inside a folder has the key `FOLDER_KEY/NAME`.
+    """
+
+    def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._room = memory_bytes
-        self._recent: OrderedDict[str, tuple[Any, int]] = OrderedDict()
-        self._lock = threading.Lock()
-        self._computing: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
-
-    def get(self, key: str, compute: Callable[[], Any], is_current: Callable[[Any], bool] = lambda _: True) -> Any:
-        """The value under `key`, computed if it is absent, damaged or not current. Others who ask meanwhile wait."""
-        with self._lock:
-            turn = self._computing.setdefault(key, threading.Lock())
-        with turn:
-            entry = self._recent.get(key) or self._read(key, is_current) or self._write(key, compute())
-            with self._lock:
-                if key not in self._recent:
-                    self._recent[key] = entry
-                    self._room -= entry[1]
-                self._recent.move_to_end(key)
-                while self._room < 0:
-                    self._room += self._recent.popitem(last=False)[1][1]
-        return copy.deepcopy(entry[0])
-
-    def get_once(self, key: str, compute: Callable[[], Any], is_current: Callable[[Any], bool]) -> Any:
-        """As `get`, for a value that a run asks for only once. It is neither kept in memory nor copied."""
-        return (self._read(key, is_current) or self._write(key, compute()))[0]
 
     def path_of(self, key: str) -> Path:
-        """The entry's file, or its folder of scratch files."""
+        """Return the path of an entry's file or folder, which need not exist."""
         return self.folder / key[0] / key
 
-    def prune(self, used: Collection[str], max_bytes: int) -> None:
-        """Delete the entries whose keys are not in `used`, oldest first, until the rest take at most `max_bytes`."""
-        unused = []
-        for path in self.folder.glob("*/*"):
-            with contextlib.suppress(FileNotFoundError):  # a run that shares the folder may be renaming it
-                if path.name not in used:
-                    size = sum(file.lstat().st_size for file in [path, *path.rglob("*")])
-                    unused.append((path.lstat().st_mtime_ns, size, path))
-        for _, size, path in sorted(unused, reverse=True):
-            max_bytes -= size
-            if max_bytes < 0 and path.is_dir():
-                shutil.rmtree(path, ignore_errors=True)
-            elif max_bytes < 0:
-                path.unlink(missing_ok=True)
-
-    def _read(self, key: str, is_current: Callable[[Any], bool]) -> tuple[Any, int] | None:
+    def read(self, key: str) -> tuple[Any, int] | None:
+        """Return the value under a key and its size in bytes, or None if it is absent or damaged."""
         try:
             data = self.path_of(key).read_bytes()
-            value = unpack(data)
+            return unpack(data), len(data)
         except (FileNotFoundError, ValueError):
             return None
-        return (value, len(data)) if is_current(value) else None
 
-    def _write(self, key: str, value: Any) -> tuple[Any, int]:
+    def write(self, key: str, value: Any) -> int:
+        """Store a value under a key. Returns its size in bytes."""
         try:
             data = pack(value)
         except TypeError as error:
@@ -83,6 +45,32 @@ class Cache:
             ) from None
         try:
             write_atomically(self.path_of(key), data)
-        except OSError as error:  # or a stage that is reading its input would blame that
+        except OSError as error:  # a stage that is reading its input would take an OSError for a bad input file
             raise InputError(f"Cannot write to {self.folder}: {error.strerror}. Finished work is kept.") from error
-        return value, len(data)
+        return len(data)
+
+    def list_names(self, key: str) -> list[str]:
+        """List the names in an entry that is a folder, in order. There are none if it is absent."""
+        try:
+            return sorted(path.name for path in self.path_of(key).iterdir())
+        except FileNotFoundError:
+            return []
+
+    def prune(self, used: Collection[str], max_bytes: int) -> None:
+        """Delete the entries whose keys are not in `used`, oldest first, until the rest take at most `max_bytes`."""
+        unused = []
+        for path in self.folder.glob("*/*"):
+            if path.name in used:
+                continue
+            with contextlib.suppress(FileNotFoundError):  # a run that shares the folder may be renaming it
+                size = sum(file.lstat().st_size for file in [path, *path.rglob("*")])
+                unused.append((path.lstat().st_mtime_ns, size, path))
+        total_bytes = 0
+        for _, size, path in sorted(unused, reverse=True):
+            total_bytes += size
+            if total_bytes <= max_bytes:
+                continue
+            if path.is_dir():
+                shutil.rmtree(path, ignore_errors=True)
+            else:
+                path.unlink(missing_ok=True)

@@ -5,6 +5,7 @@ import importlib.metadata
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,10 @@ import numpy as np
 import pytest
 from support import render, run_steps
 
-from recon.core import Note, Refiner, Retriever
+from recon.core import DepthEstimator, InputError, Judge, Note, PluginError, Refiner, Retriever
 from recon.geometry.arrays import Record
 from recon.pipelines.catalogue import installed
+from recon.pipelines.context import RunContext, Setup
 from recon.pipelines.digests import digest
 from recon.pipelines.output import OutputFolder
 from recon.pipelines.packing import pack, unpack
@@ -29,7 +31,7 @@ calls = []
 
 @dataclass(frozen=True)
 class Probe(Refiner):
-    """Puts what `action` gives for the context in its extras."""
+    """A step that stores the result of `action(context)` in the extras, and counts its runs in `calls`."""
 
     needs = ()
     folder: Path | None = None
@@ -49,7 +51,7 @@ def tiny(tmp_path_factory):
 
 @pytest.fixture
 def probe(tiny, tmp_path, monkeypatch):
-    """Runs the probe on known poses, and gives its extras."""
+    """A function that runs `Probe` with an action on known poses, and returns what that stored."""
     monkeypatch.setitem(installed().stages["refine"], "probe", Probe)
     calls.clear()
 
@@ -78,7 +80,7 @@ def ask_retriever(context):
 
 
 def remember_retriever(context):
-    return context.remember(None, ask_retriever)
+    return context.remember(ask_retriever)
 
 
 @pytest.mark.parametrize("action", [ask_retriever, lambda context: context.map("", remember_retriever, [()])[0]])
@@ -87,6 +89,106 @@ def test_a_stage_that_is_reached_through_the_context_is_part_of_the_key(probe, m
     assert (probe(action), probe(action), len(calls)) == ("one", "one", 1)
     monkeypatch.setitem(installed().stages["retrieve"], "says", retriever_that_says("two"))
     assert (probe(action), probe(action), len(calls)) == ("two", "two", 2)
+
+
+@dataclass(frozen=True)
+class WordJudge(Judge):
+    word: str
+
+    def judge(self, group, context):
+        raise InputError(self.word)
+
+
+@dataclass(frozen=True)
+class EstimatedDepth(DepthEstimator):
+    word: str
+
+    def estimate(self, views, model, context):
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class MeasuredDepth(EstimatedDepth):
+    def measured(self, view):
+        return self.word
+
+
+@pytest.fixture
+def ask(tmp_path):
+    """Remembers a task in a new run with the given tools. All such runs share one cache."""
+    calls.clear()
+
+    def remember(task, *arguments, judge="one", depth=None):
+        tools = {"judge": WordJudge(judge), "depth": depth or EstimatedDepth("")}
+        return RunContext(Setup(tmp_path, tmp_path, tools)).remember(task, *arguments)
+
+    return remember
+
+
+def ask_judge(context):
+    calls.append("judge")
+    return context.tool("judge").word
+
+
+def ask_judge_through_the_cache(context):
+    return context.remember(ask_judge)
+
+
+def ask_judge_on_a_thread(context):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(ask_judge, context).result()
+
+
+def catch_the_judges_error(context):
+    calls.append("judge")
+    try:
+        context.judge(None)
+    except InputError as error:
+        return str(error)
+
+
+@pytest.mark.parametrize(
+    "task", [ask_judge, ask_judge_through_the_cache, ask_judge_on_a_thread, catch_the_judges_error]
+)
+def test_each_setting_of_a_tool_that_a_task_used_keeps_its_own_answer(ask, task):
+    words = ["one", "two", "one", "two"]
+    assert [ask(task, judge=word) for word in words] == words
+    assert len(calls) == 2
+
+
+def test_a_tool_counts_also_if_the_answer_that_used_it_came_from_the_disk(ask):
+    ask(ask_judge, judge="one")
+    assert ask(ask_judge_through_the_cache, judge="one") == "one" and len(calls) == 1
+    assert ask(ask_judge_through_the_cache, judge="two") == "two"
+
+
+def ask_judge_if(context, wanted):
+    calls.append(wanted)
+    return context.tool("judge").word if wanted else "none"
+
+
+def test_a_tool_that_a_call_did_not_use_may_change(ask):
+    for word in ("one", "two"):
+        assert ask(ask_judge_if, True, judge=word) == word
+        assert ask(ask_judge_if, False, judge=word) == "none"
+    assert calls == [True, False, True]
+
+
+def ask_measured_depth(context):
+    calls.append("depth")
+    return context.measured_depth(None)
+
+
+def test_depth_tools_that_measure_nothing_share_the_answers_that_asked_for_measurements(ask):
+    tools = [EstimatedDepth("one"), EstimatedDepth("two"), MeasuredDepth("one"), MeasuredDepth("two")]
+    assert [ask(ask_measured_depth, depth=tool) for tool in tools] == [None, None, "one", "two"]
+    assert len(calls) == 3
+
+
+@pytest.mark.parametrize("kind", [None, "judge"])
+def test_naming_a_tool_before_the_task_is_explained(ask, kind):
+    with pytest.raises(PluginError, match=r"to context\.remember\(ask_judge, \.\.\.\)"):
+        ask(kind, ask_judge)
 
 
 def test_a_file_rewritten_with_the_same_size_and_time_is_noticed(probe, tmp_path):
@@ -128,7 +230,7 @@ def test_the_versions_of_torch_and_kornia_are_part_of_the_key(probe, monkeypatch
 
 
 def forget_versions():
-    """As a new process would."""
+    """Read the libraries' versions again, as a new process would."""
     for module in [module for name, module in sys.modules.items() if name.startswith("recon.pipelines.")]:
         if hasattr(module, "library_versions"):
             module.library_versions.cache_clear()
@@ -236,7 +338,7 @@ def test_unused_entries_are_dropped_past_100_megabytes(probe, tmp_path):
 
 
 def remember_length(context, text):
-    return context.remember(None, length, text)
+    return context.remember(length, text)
 
 
 def length(_, text):
