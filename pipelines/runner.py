@@ -1,11 +1,10 @@
-"""Running a plan."""
+"""Running a pipeline, from the user's arguments to the published results."""
 
-import contextlib
 import logging
 import shutil
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
@@ -13,42 +12,29 @@ import numpy as np
 
 from recon.core import Assessor, Exporter, InputError, Scene, Source
 from recon.core.privacy import find_paths, hide_folders
-from recon.core.stages import TOOL_KINDS
-from recon.geometry.parallel import core_count
 from recon.pipelines.cache import MAX_UNUSED_BYTES
 from recon.pipelines.catalogue import installed
 from recon.pipelines.context import RunContext, Setup
+from recon.pipelines.defaults import PATH_OPTIONS
+from recon.pipelines.dependencies import SHARED_DEPENDENCIES
 from recon.pipelines.digests import digest
-from recon.pipelines.edits import MODEL_FOLDER, adopt_models, find_edited_models
 from recon.pipelines.logbook import LOG_FILE, record_log
 from recon.pipelines.output import OutputFolder
-from recon.pipelines.planning import (
-    DEFAULT_STEPS,
-    Pipeline,
-    Plan,
-    Spec,
-    add_default_steps,
-    build,
-    load_pipeline,
-    plan,
-    starting_from_model,
-)
+from recon.pipelines.planning import Plan, load_pipeline, plan
 from recon.pipelines.progress import Progress
-from recon.pipelines.recording import RecordedTools, describe, recorded_options, start_record
-from recon.pipelines.scheduler import connected
+from recon.pipelines.publishing import lock_output, publish
+from recon.pipelines.recording import describe, start_record
 from recon.pipelines.stepping import hide_folders_in, run_cached, run_checked
-from recon.pipelines.stored import SCENE_FILE, StoredRun, digest_photos, load_run, record_place, require_finished, save
-from recon.pipelines.threads import limit_library_threads
+from recon.pipelines.stored import StoredRun, digest_photos, record_place, save
 from recon.pipelines.tracing import tracing
+from recon.pipelines.variants import add_default_steps, replace_stages, start_from_model
+from recon.pipelines.workers import open_context
 from recon.plugins.common.results.diagnosis import require_model
-from recon.plugins.source.rendered import Rendered
 
 log = logging.getLogger(__name__)
 
 Location = str | Path
-
-_FROM_SOURCES = ("images", "depth", "truth")  # in an output folder, but true of any model
-_FROM_THE_RUN = (MODEL_FOLDER, SCENE_FILE, "report.html", "report.json")  # what no later export removes
+"""A path, as text or as a Path."""
 
 
 def run(
@@ -67,37 +53,38 @@ def run(
     cache: Location | None = None,
     progress: Progress | None = None,
 ) -> Scene:
-    """Reconstruct `scene` with a named pipeline or a TOML file, write the results to `out`, and return them.
+    """Reconstruct a scene, write the results, and return the final Scene, whose `assessment` holds the verdict.
 
-    `use`, `options`, `start`, `depth`, `export`, `fresh` and `scheduler` are the command line's --use, --set, --from,
-    --depth, --export, --fresh and --scheduler. Without a scheduler, `executor` runs the tasks, or else a thread for
-    each core. `cache` is another output folder, whose cache to share unless the run is `fresh`. The verdict is the
-    result's `assessment`.
+    - `pipeline`: the name of an installed pipeline, or the path of a TOML file.
+    - `scene`: a folder of images, a folder that holds `images/` or a video, or a video.
+    - `out`: the output folder. By default it is `recon/` in the scene's folder, or `NAME-recon/` beside a video.
+    - `use`: by kind, the names of the stages that replace the pipeline's, as a list or joined by commas (--use).
+    - `options`: values by KIND.NAME.OPTION (--set).
+    - `start`: a COLMAP model to take the first poses from (--from).
+    - `depth`: a folder of depth maps, named as the images are (--depth).
+    - `export`: the names of exporters to run besides the pipeline's (--export).
+    - `fresh`: whether to delete the output folder's cache first (--fresh).
+    - `scheduler`: the address of a Dask scheduler, whose workers run the tasks (--scheduler).
+    - `executor`: what runs the tasks if there is no scheduler. By default it is a pool of threads.
+    - `cache`: another output folder, whose cache to share unless the run is `fresh`.
+    - `progress`: what is told of each step and task.
+
+    Raises InputError for bad arguments or input, and NothingReconstructed if no view can be registered.
     """
     planned = prepare(pipeline, use=use, options=options, start=start, depth=depth, export=export)
     scene = Path(scene).absolute()
-    if not scene.exists() and not isinstance(planned.steps[0][1], Rendered):
-        raise InputError(f"{scene} does not exist.")
-    shared = Path(cache).absolute() if cache and not fresh else None
+    _require_input(planned, scene)
+    shared_cache = Path(cache).absolute() if cache and not fresh else None
     tools = {spec.kind: tool for spec, tool in planned.tools}
-    setup = Setup(scene, output_folder(scene, out), tools, planned.options, shared)
-    record = start_record(planned, scene)
-    places = [setup.out, *find_paths([record, [describe(*step) for step in planned.steps]])]
-    with _hold(setup.out) as output, _open_context(setup, scheduler or executor, progress) as context:
+    setup = Setup(scene, output_folder(scene, out), tools, planned.options, shared_cache)
+    with lock_output(setup.out) as output, open_context(setup, progress, scheduler, executor) as context:
         output.refuse_foreign([name for _, step in planned.steps for name in step.files])
         if fresh:
             shutil.rmtree(context.cache.folder, ignore_errors=True)
-        with record_log() as lines, tracing() as trace:
-            try:
-                result = _run_steps(planned, context, record, lines, places)
-            finally:  # a run that fails needs its log most
-                output.write_now(LOG_FILE, "".join(f"{hide_folders(line, places)}\n" for line in lines))
-        photo_digests = digest_photos(result, context)
-        result = _as_published(result, context)
-        save(StoredRun(result, photo_digests), context.staging, context.out)
-        _publish(result, output, context)
-        record_place(setup.out)
-        if shared is None:
+        with tracing() as trace:
+            result = _run_with_log(planned, context, output)
+        result = _save_and_publish(result, context, output)
+        if shared_cache is None:
             context.cache.prune(trace.entries, MAX_UNUSED_BYTES)
     return result
 
@@ -111,101 +98,64 @@ def prepare(
     depth: Location | None = None,
     export: Sequence[str] = (),
 ) -> Plan:
-    """The plan that `run` would follow. Raises if it cannot work."""
-    chosen, settings = load_pipeline(pipeline, installed()), dict(options or {})
+    """Make the plan that `run` would follow with these arguments. Raises InputError if it cannot work."""
+    registry = installed()
+    variant = load_pipeline(pipeline, registry)
+    use = use or {}
+    settings = dict(options or {})
     if start is not None:
-        chosen, settings["source.model.path"] = starting_from_model(chosen), Path(start).absolute()
+        _, source, _ = PATH_OPTIONS["start"].split(".")
+        variant = start_from_model(variant, source)
+        settings[PATH_OPTIONS["start"]] = Path(start).absolute()
     if depth is not None:
-        chosen, settings["depth.files.folder"] = chosen.using("depth", ["files"]), Path(depth).absolute()
-    for kind, names in (use or {}).items():
-        chosen = chosen.using(kind, [name for name in names.split(",") if name] if isinstance(names, str) else names)
+        _, depth_tool, _ = PATH_OPTIONS["depth"].split(".")
+        variant = replace_stages(variant, "depth", [depth_tool], registry)
+        settings[PATH_OPTIONS["depth"]] = Path(depth).absolute()
+    for kind, names in use.items():
+        if isinstance(names, str):
+            names = [name for name in names.split(",") if name]
+        variant = replace_stages(variant, kind, names, registry)
     if export:
-        chosen = chosen.using("export", list(dict.fromkeys([*export, *chosen.names("export")])))
-    return plan(add_default_steps(chosen, use or {}), settings, installed())
-
-
-def export(
-    name: str, out: Location, *, options: Mapping[str, Any] | None = None, progress: Progress | None = None
-) -> None:
-    """Write another format from the finished run in `out`, or from its sparse/ if that has been edited.
-
-    The tools and options are the run's, but for `options`, which are named as for `run`.
-    """
-    installed().find("export", name)
-    out = Path(out).absolute()
-    require_finished(out)
-    with _hold(out) as output:
-        stored = load_run(out)
-        edited = find_edited_models(stored.scene, output)
-        scene = adopt_models(stored.scene, edited) if edited else stored.scene
-        planned, setup = _plan_export(name, scene, out, options or {})
-        with _open_context(setup, None, progress) as context:
-            stored.refuse_changed_photos(context)
-            if edited:
-                context.progress.say(f"{MODEL_FOLDER}/ was edited after the run. The export is of the edited model.")
-            result = scene
-            for spec, step in planned.steps:
-                context.progress.begin(str(spec))
-                result = run_checked(spec, step, result, context)
-            _publish(scene, output, context, _FROM_THE_RUN, _identify_model(stored.scene))
-
-
-def _plan_export(name: str, scene: Scene, out: Path, settings: Mapping[str, Any]) -> tuple[Plan, Setup]:
-    """The steps of an export, and its setup, with the run's options below `settings`."""
-    record, exporter = scene.extras["run"], installed().find("export", name)
-    options = recorded_options(record)
-    tools = RecordedTools(record, options)
-    stages = [("export", name)]
-    if scene.assessment is None and "assessment" in getattr(exporter, "needs", ()):
-        assessors = [step["name"] for step in record["steps"] if step["kind"] == "assess"]
-        stages.insert(0, ("assess", assessors[-1] if assessors else DEFAULT_STEPS["assess"]))
-    set_kinds = {key.partition(".")[0] for key in settings}
-    stages += [(kind, tool) for kind, tool in tools.names.items() if kind in set_kinds]
-    specs = tuple(Spec(*stage, options.get(stage, {})) for stage in stages)
-    planned = build(Pipeline("the export", "", specs), settings, installed())
-    for stage, given in planned.options.items():
-        options.setdefault(stage, {}).update(given)
-    return planned, Setup(Path(record["input"]), out, tools, options)
+        exporters = dict.fromkeys([*export, *variant.names("export")])
+        variant = replace_stages(variant, "export", list(exporters), registry)
+    variant = add_default_steps(variant, chosen=use)
+    return plan(variant, settings, registry)
 
 
 def output_folder(scene: Location, out: Location | None) -> Path:
-    """`out`, or by default `recon/` in the scene's folder, or beside a video file and named after it."""
-    scene = Path(scene).absolute()
+    """Return `out` as an absolute path or, if it is None, the default output folder of `scene`."""
     if out is not None:
         return Path(out).absolute()
+    scene = Path(scene).absolute()
     return scene.with_name(f"{scene.stem}-recon") if scene.is_file() else scene / "recon"
 
 
-@contextlib.contextmanager
-def _hold(out: Path) -> Iterator[OutputFolder]:
-    """Lock the output folder, and turn the disk's errors into messages."""
-    output = OutputFolder(out)
-    try:
-        with output.locked():
-            yield output
-    except OSError as error:
-        where, cause = error.filename, error.strerror or error
-        if where is None:
-            raise InputError(f"The run stopped: {cause}. Finished work is kept.") from error
-        advice = " Choose another output folder with --out." if Path(where).is_relative_to(out) else ""
-        raise InputError(f"Cannot use {where}: {cause}.{advice}") from error
+def _require_input(planned: Plan, scene: Path) -> None:
+    makes_own_input = any(isinstance(step, Source) and step.makes_own_input for _, step in planned.steps)
+    if not makes_own_input and not scene.exists():
+        raise InputError(f"{scene} does not exist.")
 
 
-@contextlib.contextmanager
-def _open_context(setup: Setup, executor: Executor | str | None, progress: Progress | None) -> Iterator[RunContext]:
-    """A context with its workers: a scheduler's, an executor's, or a thread for each core."""
-    with contextlib.ExitStack() as stack:
-        stack.callback(limit_library_threads())
-        if isinstance(executor, str):
-            shared = [path for path in (setup.input, OutputFolder(setup.out).staging) if path.exists()]
-            executor = stack.enter_context(connected(executor, shared))
-        yield RunContext(setup, executor or stack.enter_context(ThreadPoolExecutor(core_count())), progress)
+def _run_with_log(planned: Plan, context: RunContext, output: OutputFolder) -> Scene:
+    """Run the steps, and write the log even if one fails."""
+    record = start_record(planned, context.input)
+    step_records = [describe(spec, step) for spec, step in planned.steps]
+    private_paths = [context.out, *find_paths([record, step_records])]
+    with record_log() as log_lines:
+        try:
+            return _run_steps(planned, context, record, log_lines, private_paths)
+        finally:
+            text = "".join(f"{hide_folders(line, private_paths)}\n" for line in log_lines)
+            output.write_now(LOG_FILE, text)
 
 
 def _run_steps(
-    planned: Plan, context: RunContext, record: dict[str, Any], lines: list[str], places: list[Path]
+    planned: Plan, context: RunContext, record: dict[str, Any], log_lines: list[str], private_paths: list[Path]
 ) -> Scene:
-    scene, key = Scene.empty(), context.tool_key(TOOL_KINDS[-1])
+    """Sources and exporters touch files, and so always run. Any other step may come from the cache."""
+    scene = Scene.empty()
+    # These keys must exist before the first task is sent, for the workers to take them over.
+    scene_key = digest([context.dependencies.key(name) for name in SHARED_DEPENDENCIES])
     for spec, step in planned.steps:
         context.progress.begin(str(spec))
         log.debug("[%s]", spec)
@@ -213,38 +163,29 @@ def _run_steps(
         if isinstance(step, Assessor):
             require_model(scene, context)
         if isinstance(step, Exporter):
-            run_checked(spec, step, scene.replace(extras={**scene.extras, "run": record}), context)
+            run_checked(spec, step, _attach_record(scene, record), context)
         elif isinstance(step, Source):
-            scene = hide_folders_in(run_checked(spec, step, scene, context), places)
-            key = digest([key, scene.replace(inputs=None)])
+            scene = run_checked(spec, step, scene, context)
+            scene = hide_folders_in(scene, private_paths)
+            scene_key = digest([scene_key, scene.replace(inputs=None)])
             log.debug("%d views of %d cameras", len(scene.views), len(scene.cameras))
         else:
-            scene, key = run_cached(spec, step, scene, context, key, lines, places)
-        record["steps"].append(describe(spec, step) | {"seconds": round(time.perf_counter() - started, 3)})
+            scene, scene_key = run_cached(spec, step, scene, context, scene_key, log_lines, private_paths)
+        seconds = round(time.perf_counter() - started, 3)
+        record["steps"].append(describe(spec, step) | {"seconds": seconds})
+    return _attach_record(scene, record)
+
+
+def _attach_record(scene: Scene, record: dict[str, Any]) -> Scene:
     return scene.replace(extras={**scene.extras, "run": record})
 
 
-def _publish(
-    scene: Scene, output: OutputFolder, context: RunContext, spared: Sequence[str] = (), former_model: str = ""
-) -> None:
-    """Move what is staged into place, and remove the exports of other models, unless the run has read from them."""
-    read = {*find_paths(scene.extras["run"]), *map(Path, {*scene.views.path.tolist(), *scene.views.mask.tolist()})}
-    out = output.path.resolve()
-    folders = {path.resolve() for path in {path.parent if path.is_file() else path for path in read}}
-    inputs = [folder.relative_to(out).parts[0] for folder in folders if out in folder.parents]
-    for remark in output.publish(_identify_model(scene), {LOG_FILE, *_FROM_SOURCES, *inputs, *spared}, former_model):
-        context.progress.say(remark)
-
-
-def _identify_model(scene: Scene) -> str:
-    """A digest of all that exports show of a scene."""
-    views, poses, tracks = scene.views, scene.poses, scene.tracks
-    cameras = scene.cameras.params[views.camera]
-    photos = views.name, views.key, views.gps
-    return digest([*photos, cameras, poses.cam_from_world, poses.component, tracks.xyz, tracks.pixels])
-
-
-def _as_published(scene: Scene, context: RunContext) -> Scene:
-    """With staged images named where they will be once published."""
-    paths = np.strings.replace(scene.views.path, str(context.staging), str(context.out))
-    return scene.replace(views=scene.views.replace(path=paths))
+def _save_and_publish(scene: Scene, context: RunContext, output: OutputFolder) -> Scene:
+    """Store the scene and move all results into place. Returns the scene with staged images at their final paths."""
+    photo_digests = digest_photos(scene, context)
+    final_paths = np.strings.replace(scene.views.path, str(context.staging), str(context.out))
+    scene = scene.replace(views=scene.views.replace(path=final_paths))
+    save(StoredRun(scene, photo_digests), context.staging, context.out)
+    publish(scene, output, context.progress)
+    record_place(context.out)
+    return scene

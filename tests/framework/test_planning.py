@@ -1,7 +1,11 @@
+"""Pipelines, and the user's changes to them, are checked before any work is done."""
+
 import pytest
 
 from recon import pipelines
 from recon.core import InputError
+from recon.pipelines.catalogue import installed
+from recon.pipelines.runner import prepare
 
 
 @pytest.mark.parametrize(
@@ -49,3 +53,15 @@ def test_a_file_from_windows_sets_steps_and_options(room, tmp_path):
     scene = pipelines.run(tmp_path / "mine.toml", room, tmp_path / "out")
     assert scene.poses.posed.all()
     assert max(map(len, scene.locals)) <= 6
+
+
+@pytest.mark.parametrize(
+    ("use", "expected"), [("ceres", ["ceres", "level"]), ("level,ceres", ["level", "ceres"]), ("", [])]
+)
+def test_a_step_that_stays_when_replaced_goes_only_with_all_of_its_kind(use, expected):
+    steps = prepare("gluemap-fast", use={"refine": use}).steps
+    assert [spec.name for spec, _ in steps if spec.kind == "refine"] == expected
+
+
+def test_the_defaults_are_no_pipeline():
+    assert "defaults" not in installed().pipelines
