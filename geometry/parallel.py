@@ -1,14 +1,18 @@
 """Splitting one large loop over the cores."""
 
+import contextlib
 import itertools
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import ContextVar
 from functools import cache
 from typing import TypeVar
 
 Result = TypeVar("Result")
+
+_max_threads: ContextVar[int | None] = ContextVar("max_threads", default=None)
 
 
 def core_count() -> int:
@@ -16,6 +20,16 @@ def core_count() -> int:
     if hasattr(os, "sched_getaffinity"):
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+@contextlib.contextmanager
+def limit_threads(count: int | None) -> Iterator[None]:
+    """Let the loops that this thread splits use at most `count` threads, or with None one for each core."""
+    token = _max_threads.set(count)
+    try:
+        yield
+    finally:
+        _max_threads.reset(token)
 
 
 def in_parts(work: Callable[[slice], object], count: int, min_part_size: int = 8000) -> None:
@@ -26,7 +40,9 @@ def in_parts(work: Callable[[slice], object], count: int, min_part_size: int = 8
     """
     parts = 1
     if threading.current_thread() is threading.main_thread():
-        parts = max(min(core_count(), count // min_part_size), 1)
+        cores = core_count()
+        threads = min(_max_threads.get() or cores, cores)
+        parts = max(min(threads, count // min_part_size), 1)
     bounds = [count * part // parts for part in range(parts + 1)]
     first, *others = [slice(start, stop) for start, stop in itertools.pairwise(bounds)]
     futures = [_thread_pool(os.getpid()).submit(work, part) for part in others]

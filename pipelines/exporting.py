@@ -15,7 +15,7 @@ from recon.pipelines.publishing import identify_model, lock_output, publish
 from recon.pipelines.recording import RecordedTools, recorded_options
 from recon.pipelines.stepping import run_checked
 from recon.pipelines.stored import SCENE_FILE, load_run, require_finished
-from recon.pipelines.workers import open_context
+from recon.pipelines.workers import check_threads, open_context
 
 
 def export(
@@ -23,12 +23,14 @@ def export(
     out: str | Path,
     *,
     options: Mapping[str, Any] | None = None,
+    threads: int | None = None,
     progress: Progress | None = None,
 ) -> None:
     """Run the exporter called `name` on the finished run in `out`, or on its sparse/ if that has been edited.
 
     The tools and options are the run's, except for those in `options`. The keywords are as for `run`.
     """
+    check_threads(threads)
     installed().find("export", name)  # refuse a wrong name before anything is read
     out = Path(out).absolute()
     require_finished(out)
@@ -37,7 +39,7 @@ def export(
         edited = find_edited_models(stored.scene, output)
         scene = adopt_models(stored.scene, edited) if edited else stored.scene
         planned, setup = _plan_export(name, scene, out, options or {})
-        with open_context(setup, progress) as context:
+        with open_context(setup, progress, threads) as context:
             stored.refuse_changed_photos(context)
             if edited:
                 context.progress.say(f"{MODEL_FOLDER}/ was edited after the run. The export is of the edited model.")

@@ -28,7 +28,7 @@ from recon.pipelines.stepping import hide_folders_in, run_cached, run_checked
 from recon.pipelines.stored import StoredRun, digest_photos, record_place, save
 from recon.pipelines.tracing import tracing
 from recon.pipelines.variants import add_default_steps, replace_stages, start_from_model
-from recon.pipelines.workers import open_context
+from recon.pipelines.workers import check_threads, open_context
 from recon.plugins.common.results.diagnosis import require_model
 
 log = logging.getLogger(__name__)
@@ -48,6 +48,7 @@ def run(
     depth: Location | None = None,
     export: Sequence[str] = (),
     fresh: bool = False,
+    threads: int | None = None,
     scheduler: str | None = None,
     executor: Executor | None = None,
     cache: Location | None = None,
@@ -64,6 +65,7 @@ def run(
     - `depth`: a folder of depth maps, named as the images are (--depth).
     - `export`: the names of exporters to run besides the pipeline's (--export).
     - `fresh`: whether to delete the output folder's cache first (--fresh).
+    - `threads`: how many threads run the tasks and the large loops. By default one for each core (--threads).
     - `scheduler`: the address of a Dask scheduler, whose workers run the tasks (--scheduler).
     - `executor`: what runs the tasks if there is no scheduler. By default it is a pool of threads.
     - `cache`: another output folder, whose cache to share unless the run is `fresh`.
@@ -71,13 +73,14 @@ def run(
 
     Raises InputError for bad arguments or input, and NothingReconstructed if no view can be registered.
     """
+    check_threads(threads)
     planned = prepare(pipeline, use=use, options=options, start=start, depth=depth, export=export)
     scene = Path(scene).absolute()
     _require_input(planned, scene)
     shared_cache = Path(cache).absolute() if cache and not fresh else None
     tools = {spec.kind: tool for spec, tool in planned.tools}
     setup = Setup(scene, output_folder(scene, out), tools, planned.options, shared_cache)
-    with lock_output(setup.out) as output, open_context(setup, progress, scheduler, executor) as context:
+    with lock_output(setup.out) as output, open_context(setup, progress, threads, scheduler, executor) as context:
         output.refuse_foreign([name for _, step in planned.steps for name in step.files])
         if fresh:
             shutil.rmtree(context.cache.folder, ignore_errors=True)

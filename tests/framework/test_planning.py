@@ -21,6 +21,7 @@ from recon.pipelines.runner import prepare
         ("gluemap-fast", {"options": {"cluster.mst.local_size": 1}}, "greater than or equal to 4"),
         ("gluemap-fast", {"options": {"refine.ceres.iterations": 5}}, "would have no effect"),
         ("gluemap-fast", {"options": {"local_size": 5}}, "KIND.NAME.OPTION"),
+        ("gluemap-fast", {"threads": 0}, "threads must be"),
     ],
 )
 def test_bad_names_and_options_are_refused_before_any_work(room, tmp_path, name, keywords, message):

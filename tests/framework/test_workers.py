@@ -1,0 +1,43 @@
+"""How a run spreads its work, and how much memory that takes."""
+
+import threading
+import time
+from dataclasses import dataclass
+
+import pytest
+from support import render, run_steps
+
+from recon.core import Refiner
+from recon.geometry.parallel import in_parts
+from recon.pipelines.catalogue import installed
+
+
+def identify_thread(context):
+    time.sleep(0.02)  # so that the pool starts all the threads that it may
+    return threading.get_ident()
+
+
+def count_parts():
+    parts = []
+    in_parts(parts.append, 100, min_part_size=1)
+    return len(parts)
+
+
+@dataclass(frozen=True)
+class CountThreads(Refiner):
+    needs = ()
+
+    def run(self, scene, context):
+        threads = set(context.map("", identify_thread, [()] * 16))
+        return scene.replace(extras={"tasks": len(threads), "parts": count_parts()})
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_threads_limits_the_tasks_and_the_split_loops_of_one_run(tmp_path, monkeypatch, threads):
+    monkeypatch.setattr("recon.geometry.parallel.core_count", lambda: 8)
+    monkeypatch.setitem(installed().stages["refine"], "count", CountThreads)
+    folder = render(tmp_path / "scene", views=3, width=128)
+    options = {"source.model.path": folder / "truth"}
+    extras = run_steps("source.model refine.count", folder, tmp_path / "out", options=options, threads=threads).extras
+    assert extras["tasks"] == extras["parts"] == threads
+    assert count_parts() == 8
