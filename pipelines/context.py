@@ -17,13 +17,13 @@ from recon.pipelines.cache import Cache
 from recon.pipelines.dependencies import MEASURED_DEPTH, RECON, Dependencies
 from recon.pipelines.digests import digest
 from recon.pipelines.memo import Memo
+from recon.pipelines.memory import answer_budget_bytes
 from recon.pipelines.progress import Progress
 from recon.pipelines.threads import limit_library_threads
 from recon.pipelines.tracing import Trace, note_use, tracing
 from recon.pipelines.versions import code_version
 
 _MAX_RUNS_PER_WORKER = 4  # that may alternate on a worker before one has to rebuild its context
-_MEMORY_BYTES = 256 << 20  # of answers that a process keeps in memory
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class RunContext(Context):
         self.input = setup.input
         self.out = setup.out
         self.staging = setup.out / WORK_FOLDER / "staging"
-        self.memo = _make_memo(setup, _MEMORY_BYTES)
+        self.memo = _make_memo(setup, answer_budget_bytes(is_worker=executor is None))
         if executor:  # tasks on this process's threads get a context of their own, with the same answers in memory
             self._task_context = _task_contexts[setup.run] = RunContext(setup)
             self._task_context.memo = self.memo

@@ -10,6 +10,7 @@ from support import render, run_steps
 from recon.core import Refiner
 from recon.geometry.parallel import in_parts
 from recon.pipelines.catalogue import installed
+from recon.pipelines.memory import answer_budget_bytes
 
 
 def identify_thread(context):
@@ -41,3 +42,12 @@ def test_threads_limits_the_tasks_and_the_split_loops_of_one_run(tmp_path, monke
     extras = run_steps("source.model refine.count", folder, tmp_path / "out", options=options, threads=threads).extras
     assert extras["tasks"] == extras["parts"] == threads
     assert count_parts() == 8
+
+
+@pytest.mark.parametrize(("limit", "expected"), [("max", 1_500_000_000), ("800000000", 100_000_000)])
+def test_the_memory_cache_is_capped_and_fits_a_container(tmp_path, monkeypatch, limit, expected):
+    (tmp_path / "memory.max").write_text(f"{limit}\n")
+    monkeypatch.setattr("recon.pipelines.memory._CGROUP_LIMIT_FILES", [tmp_path / "memory.max"])
+    monkeypatch.setattr("os.sysconf", {"SC_PHYS_PAGES": 1 << 24, "SC_PAGE_SIZE": 4096}.get)
+    assert answer_budget_bytes(is_worker=False) == expected
+    assert answer_budget_bytes(is_worker=True) == min(expected, 256 << 20)
