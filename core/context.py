@@ -83,13 +83,13 @@ class Context(ABC):
         label: str,
         task: Callable[["Context", *Arguments], Result],
         arguments: Iterable[tuple[*Arguments]],
-        count: int,
+        count: int | None = None,
         runs: Stage | None = None,
         ahead: int = 32,
     ) -> Iterator[Result]:
         """Yield the results of `map` one by one, for when they are too large to hold together.
 
-        `count` is the number of tasks. Only `ahead` of their arguments and results are in memory at a time.
+        Only `ahead` of the arguments and results are in memory at a time.
         """
 
     @abstractmethod
@@ -112,15 +112,18 @@ class Context(ABC):
         task: Callable[["Context", *Arguments], Result],
         arguments: Iterable[tuple[*Arguments]],
         runs: Stage | None = None,
+        count: int | None = None,
     ) -> list[Result]:
         """Run `task(context, *each)` on the workers for each tuple of `arguments`, and return the results in order.
 
         `label` names the work in the progress bar. `runs` is the stage that the tasks run, if any: if it uses a
         network, they go to the workers that have a GPU. The results are cached only if the task calls `remember`.
         Inside a task, `map` runs its tasks one after another.
+
+        `arguments` is read as the work proceeds, so a generator saves memory. Then give the number of tasks as `count`:
+        without it, the progress bar's total is the number read so far.
         """
-        arguments = list(arguments)
-        return list(self.stream(label, task, arguments, len(arguments), runs, _MAP_TASKS_AHEAD))
+        return list(self.stream(label, task, arguments, count, runs, _MAP_TASKS_AHEAD))
 
     def features(self, view: View, effort: int = 0) -> Features:
         """Return a view's keypoints and descriptors, at an effort from 0 to `MAX_EFFORT`."""

@@ -4,7 +4,7 @@ import threading
 import uuid
 import weakref
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from itertools import islice
@@ -96,7 +96,7 @@ class RunContext(Context):
         label: str,
         task: Callable[[Context, *Arguments], Result],
         arguments: Iterable[tuple[*Arguments]],
-        count: int,
+        count: int | None = None,
         runs: Stage | None = None,
         ahead: int = 32,
     ) -> Iterator[Result]:
@@ -106,14 +106,18 @@ class RunContext(Context):
             return
         if runs and runs.uses_network(self):
             executor = getattr(executor, "with_gpu", executor)
+        if count is None and isinstance(arguments, Sized):
+            count = len(arguments)
         futures = (executor.submit(run_task, self.setup, task, each) for each in arguments)
         pending = deque(islice(futures, ahead))
+        done = 0
         try:
-            for done in range(count):
+            while pending:
                 result, trace = pending.popleft().result()
                 note_use(trace.dependencies, trace.entries)
                 pending.extend(islice(futures, 1))
-                self.progress.advance(label, done + 1, count)
+                done += 1
+                self.progress.advance(label, done, count or done + len(pending))
                 yield result
         finally:
             for future in pending:

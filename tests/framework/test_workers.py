@@ -11,6 +11,7 @@ from recon.core import Refiner
 from recon.geometry.parallel import in_parts
 from recon.pipelines.catalogue import installed
 from recon.pipelines.memory import answer_budget_bytes
+from recon.pipelines.testing import running_on
 
 
 def identify_thread(context):
@@ -51,3 +52,20 @@ def test_the_memory_cache_is_capped_and_fits_a_container(tmp_path, monkeypatch, 
     monkeypatch.setattr("os.sysconf", {"SC_PHYS_PAGES": 1 << 24, "SC_PAGE_SIZE": 4096}.get)
     assert answer_budget_bytes(is_worker=False) == expected
     assert answer_budget_bytes(is_worker=True) == min(expected, 256 << 20)
+
+
+@pytest.mark.parametrize("count", [None, 1000])
+def test_map_reads_its_arguments_as_it_goes(tmp_path, count):
+    read, reports = [], []
+
+    def arguments():
+        for number in range(1000):
+            read.append(number)
+            yield (number,)
+
+    with running_on(tmp_path) as context:
+        context.progress.advance = lambda _, done, total: reports.append((done, total, len(read)))
+        assert context.map("", lambda _, number: number, arguments(), count=count) == list(range(1000))
+    assert max(read_so_far - done for done, _, read_so_far in reports) <= 256
+    assert all(total == (count or read_so_far) for _, total, read_so_far in reports)
+    assert reports[-1] == (1000, 1000, 1000)
