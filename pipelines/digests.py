@@ -6,8 +6,10 @@ import inspect
 import os
 import pickle
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, lru_cache
 from pathlib import Path
+from types import NoneType
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,11 @@ from numpy.lib.format import dtype_to_descr
 from recon.core import Stage, Views
 from recon.core.context import WORK_FOLDER
 from recon.core.files import DIGEST_LENGTH, file_digest
+from recon.geometry.arrays import Array
 from recon.pipelines.versions import code_version
+
+_Write = Callable[[bytes], None]
+_Encoder = Callable[[Any, _Write], None]
 
 
 def digest(value: Any) -> str:
@@ -26,41 +32,87 @@ def digest(value: Any) -> str:
     fields with `compare=False` are ignored. Output folders keep digests of arrays, so their encoding must not change.
     """
     state = hashlib.sha256()
-
-    def feed(value: Any) -> None:
-        if isinstance(value, np.generic):
-            value = value.item()
-        if value is None or isinstance(value, str | int | float | bytes):
-            state.update(ascii(value).encode() + b",")
-        elif isinstance(value, np.ndarray):
-            state.update(f"{dtype_to_descr(value.dtype)}{value.shape}".encode())
-            state.update(digest(value.tolist()).encode() if value.dtype.hasobject else value.tobytes())
-        elif isinstance(value, tuple | list):
-            state.update(b"[%d," % len(value))
-            for item in value:
-                feed(item)
-        elif inspect.isclass(value):
-            feed(code_version(value))
-        elif dataclasses.is_dataclass(value):
-            feed([type(value), *_compared_fields(value)])
-        elif isinstance(value, Mapping):
-            feed(["mapping", *sorted(map(digest, value.items()))])
-        elif isinstance(value, set | frozenset):
-            feed(["set", *sorted(map(digest, value))])
-        elif isinstance(value, Path):
-            feed(["path", *_digest_files(value)])
-        else:
-            feed(["object", code_version(value if inspect.isfunction(value) else type(value)), _pickle_state(value)])
-
-    feed(value)
+    _encode(value, state.update)
     return state.hexdigest()[:DIGEST_LENGTH]
 
 
-def _compared_fields(value: Any) -> list[Any]:
-    if isinstance(value, Views):  # `key` stands for the files
-        value = value.replace(path=None, mask=value.mask != "")
-    fields = [getattr(value, field.name) for field in dataclasses.fields(value) if field.compare]
-    return [*fields, value.fingerprint()] if isinstance(value, Stage) else fields
+def _encode(value: Any, write: _Write) -> None:
+    _choose_encoder(value.__class__)(value, write)
+
+
+@cache
+def _choose_encoder(cls: type) -> _Encoder:
+    """Every call of `remember` hashes its arguments, so all that follows from a type is worked out only once."""
+    if issubclass(cls, np.generic):
+        return _encode_numpy_scalar
+    if issubclass(cls, NoneType | str | int | float | bytes):
+        return _encode_scalar
+    if issubclass(cls, np.ndarray):
+        return _encode_array
+    if issubclass(cls, tuple | list):
+        return _encode_sequence
+    if dataclasses.is_dataclass(cls):
+        return _make_dataclass_encoder(cls)
+    return _encode_other
+
+
+def _encode_scalar(value: Any, write: _Write) -> None:
+    write(b"%a," % (value,))
+
+
+def _encode_numpy_scalar(value: np.generic, write: _Write) -> None:
+    item = value.item()
+    if isinstance(item, np.generic):  # a long double has no Python type
+        _encode_other(item, write)
+    else:
+        _encode(item, write)
+
+
+def _encode_array(array: Array, write: _Write) -> None:
+    write(_describe_array(array.dtype, array.shape))
+    write(digest(array.tolist()).encode() if array.dtype.hasobject else array.tobytes())
+
+
+@lru_cache(maxsize=1024)
+def _describe_array(dtype: np.dtype[Any], shape: tuple[int, ...]) -> bytes:
+    return f"{dtype_to_descr(dtype)}{shape}".encode()
+
+
+def _encode_sequence(items: Sequence[Any], write: _Write) -> None:
+    write(b"[%d," % len(items))
+    for item in items:
+        _choose_encoder(item.__class__)(item, write)
+
+
+def _make_dataclass_encoder(cls: type[Any]) -> _Encoder:
+    version = code_version(cls)
+    names = [field.name for field in dataclasses.fields(cls) if field.compare]
+    is_views = issubclass(cls, Views)
+    is_stage = issubclass(cls, Stage)
+
+    def encode(value: Any, write: _Write) -> None:
+        if is_views:  # `key` stands for the files
+            value = value.replace(path=None, mask=value.mask != "")
+        items = [version] + [getattr(value, name) for name in names]
+        if is_stage:
+            items.append(value.fingerprint())
+        _encode_sequence(items, write)
+
+    return encode
+
+
+def _encode_other(value: Any, write: _Write) -> None:
+    if inspect.isclass(value):
+        _encode(code_version(value), write)
+    elif isinstance(value, Mapping):
+        _encode(["mapping", *sorted(map(digest, value.items()))], write)
+    elif isinstance(value, set | frozenset):
+        _encode(["set", *sorted(map(digest, value))], write)
+    elif isinstance(value, Path):
+        _encode(["path", *_digest_files(value)], write)
+    else:
+        definition = value if inspect.isfunction(value) else type(value)
+        _encode(["object", code_version(definition), _pickle_state(value)], write)
 
 
 def _pickle_state(value: Any) -> bytes:

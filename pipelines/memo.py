@@ -9,7 +9,6 @@ known only once it has run, so finding an answer takes two lookups, as in ccache
 Runs with different tools thus share the answers that did not use those tools, and never overwrite each other's.
 """
 
-import copy
 import threading
 import weakref
 from collections.abc import Callable
@@ -20,6 +19,7 @@ from cachetools import LRUCache
 
 from recon.core import InputError
 from recon.pipelines.cache import Cache
+from recon.pipelines.copying import copy_result
 from recon.pipelines.dependencies import RECON, Dependencies
 from recon.pipelines.digests import digest
 from recon.pipelines.tracing import note_use, tracing
@@ -61,7 +61,7 @@ class Memo:
         """Return a copy of a call's value, from memory, from disk or from `compute`."""
         answer = self._find_in_memory(call) or self._load_into_memory(routine, call, compute)
         note_use(answer.dependencies, answer.entries)
-        return copy.deepcopy(answer.value)
+        return copy_result(answer.value)
 
     def recall_once(
         self, routine: str, call: str, compute: Callable[[], Any], is_valid: Callable[[Any], bool]

@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 from support import render, run_steps
 
-from recon.core import DepthEstimator, InputError, Judge, Note, PluginError, Refiner, Retriever
+from recon.core import Candidates, DepthEstimator, InputError, Judge, Note, PluginError, Refiner, Retriever
 from recon.geometry.arrays import Record
 from recon.pipelines.catalogue import installed
 from recon.pipelines.context import RunContext, Setup
@@ -301,6 +301,19 @@ def test_writing_to_an_answer_does_not_change_the_next(tiny):
         pixels = context.features(view).pixels.copy()
         context.features(view).pixels[:] = 0
         assert pixels.any() and np.array_equal(context.features(view).pixels, pixels)
+
+
+def make_nested(_):
+    return {"pairs": [Candidates.untried([[0, 1]], [0.5])], "array": (np.ones((2, 3), order="F"),)}
+
+
+def test_no_part_of_a_nested_answer_is_shared_with_the_next(tmp_path):
+    context = RunContext(Setup(tmp_path, tmp_path, {}))
+    for _ in range(3):
+        answer = context.remember(make_nested)
+        assert digest(answer) == digest(make_nested(None)) and answer["array"][0].flags.f_contiguous
+        answer["pairs"].pop().pairs[:] = 7
+        answer.pop("array")[0][:] = 7
 
 
 def test_two_runs_in_one_process_keep_their_contexts(tiny):
