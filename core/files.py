@@ -1,8 +1,11 @@
 """Hashing, writing and linking files."""
 
+# ruff: noqa: PTH103, PTH105, PTH108, PTH118, PTH120, PTH123
+
+import contextlib
 import hashlib
+import os
 import shutil
-import uuid
 from pathlib import Path
 
 DIGEST_LENGTH = 32
@@ -15,15 +18,22 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()[:DIGEST_LENGTH]
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: str | Path, data: bytes) -> None:
     """Write a file so that no reader ever sees a part of it. Its folder is created if need be."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f"{uuid.uuid4().hex}.partial")
+    # The cache calls this for every answer, so it keeps to plain strings and to few system calls.
+    folder = os.path.dirname(path)
+    partial = os.path.join(folder, f"{os.urandom(16).hex()}.partial")
     try:
-        partial.write_bytes(data)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        try:
+            _write_new_file(partial, data)
+        except FileNotFoundError:
+            os.makedirs(folder, exist_ok=True)
+            _write_new_file(partial, data)
+        os.replace(partial, path)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(partial)
+        raise
 
 
 def link_file(source: Path, target: Path) -> None:
@@ -33,3 +43,11 @@ def link_file(source: Path, target: Path) -> None:
         target.hardlink_to(source)
     except OSError:
         shutil.copyfile(source, target)
+
+
+def _write_new_file(path: str, data: bytes) -> None:
+    with open(path, "xb", buffering=0) as file:
+        remaining = memoryview(data)
+        while remaining:  # an unbuffered write may take only a part
+            written = file.write(remaining)
+            remaining = remaining[written:]

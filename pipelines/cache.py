@@ -1,6 +1,9 @@
 """The cache's folder: values stored under keys, and pruning those that are no longer used."""
 
+# ruff: noqa: PTH123, PTH208
+
 import contextlib
+import os
 import shutil
 from collections.abc import Collection
 from pathlib import Path
@@ -25,12 +28,13 @@ class Cache:
 
     def path_of(self, key: str) -> Path:
         """Return the path of an entry's file or folder, which need not exist."""
-        return self.folder / key[0] / key
+        return Path(self._locate(key))
 
     def read(self, key: str) -> tuple[Any, int] | None:
         """Return the value under a key and its size in bytes, or None if it is absent or damaged."""
         try:
-            data = self.path_of(key).read_bytes()
+            with open(self._locate(key), "rb", buffering=0) as file:
+                data = file.readall()
             return unpack(data), len(data)
         except (FileNotFoundError, ValueError):
             return None
@@ -44,7 +48,7 @@ class Cache:
                 f"A stage's result cannot be stored: {error}. It may hold arrays, numbers, text, lists and dicts."
             ) from None
         try:
-            write_atomically(self.path_of(key), data)
+            write_atomically(self._locate(key), data)
         except OSError as error:  # a stage that is reading its input would take an OSError for a bad input file
             raise InputError(f"Cannot write to {self.folder}: {error.strerror}. Finished work is kept.") from error
         return len(data)
@@ -52,7 +56,7 @@ class Cache:
     def list_names(self, key: str) -> list[str]:
         """List the names in an entry that is a folder, in order. There are none if it is absent."""
         try:
-            return sorted(path.name for path in self.path_of(key).iterdir())
+            return sorted(os.listdir(self._locate(key)))
         except FileNotFoundError:
             return []
 
@@ -74,3 +78,7 @@ class Cache:
                 shutil.rmtree(path, ignore_errors=True)
             else:
                 path.unlink(missing_ok=True)
+
+    def _locate(self, key: str) -> str:
+        """An entry's path as text, since building a Path costs about as much as reading a small entry."""
+        return f"{self.folder}{os.sep}{key[0]}{os.sep}{key}"

@@ -145,6 +145,9 @@ def run_task(setup: Setup, task: Callable[..., Result], arguments: tuple[Any, ..
 
 
 def _open_task_context(setup: Setup) -> RunContext:
+    context = _task_contexts.get(setup.run)
+    if context is not None:  # nearly always, so the threads need not queue for the lock
+        return context
     with _lock:
         context = _task_contexts.get(setup.run)
         if context is None:
