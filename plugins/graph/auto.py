@@ -1,4 +1,4 @@
-"""Building the view graph: cheaply at first, and harder only where it comes out weak."""
+"""Building the view graph: cheaply at first, and with more effort only where it comes out weak."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -10,29 +10,41 @@ from recon.core import Array, Candidates, Context, GraphBuilder, Scene
 from recon.geometry.graphs import label_components, rank_edges_by_node
 from recon.plugins.common.pairs.view_graph import STRONG_INLIERS, match_best_candidates, match_pairs, pair_strength
 
-_TRIES_BY_EFFORT = 16, 4, 3  # candidates for each weak view, and for each weakly joined part
+_TRIES_BY_EFFORT = 16, 4, 3  # the candidates to match for each weak view, and for each component of strong pairs
+_MIN_STRONG_PAIRS = 2  # a view with fewer is weak
+_ENOUGH_INLIERS = 3 * STRONG_INLIERS  # a pair with as many is not matched again
 
 
 @dataclass(frozen=True)
 class Auto(GraphBuilder):
-    """Matches each view's best candidates. Then it tries more of them, at rising effort, for the views with fewer
-    than two strong pairs and between the parts that no strong pair joins."""
+    """Matches and verifies each view's best candidate pairs. Then it tries more candidates, at rising effort, where the
+    view graph is weak: for the views with fewer than two strong pairs (50 inliers or more), and between the components
+    that no strong pair joins."""
 
     neighbours: Annotated[int, Ge(1)] = 5
-    """Candidates to match for each view at first."""
+    """The number of candidates to match for each view in the first pass."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
         scene = match_best_candidates(scene, context, self.neighbours)
         for effort, tries in enumerate(_TRIES_BY_EFFORT):
-            scene = match_pairs(scene, context, _find_weak_spots(len(scene.views), scene.candidates, tries), effort)
+            rows = _choose_pairs_to_strengthen(len(scene.views), scene.candidates, tries)
+            scene = match_pairs(scene, context, rows, effort)
         return scene
 
 
-def _find_weak_spots(count: int, candidates: Candidates, tries: int) -> Array:
-    pairs, strong, strength = candidates.pairs, candidates.inliers >= STRONG_INLIERS, pair_strength(candidates)
-    weak_view = np.bincount(pairs[strong].ravel(), minlength=count) < 2
-    chosen = np.any(weak_view[pairs] & (rank_edges_by_node(pairs, strength) < tries), axis=1)
-    parts = label_components(count, pairs[strong])[pairs]
-    across = np.flatnonzero(parts[:, 0] != parts[:, 1])
-    chosen[across] |= (rank_edges_by_node(parts[across], strength[across]) < tries).any(1)
-    return np.flatnonzero(chosen & (candidates.inliers < 3 * STRONG_INLIERS))
+def _choose_pairs_to_strengthen(count: int, candidates: Candidates, tries: int) -> Array:
+    """The rows of the best `tries` candidates of each weak view, and of those that lead out of each component."""
+    pairs = candidates.pairs
+    strength = pair_strength(candidates)
+    strong_pairs = pairs[candidates.inliers >= STRONG_INLIERS]
+
+    weak_view = np.bincount(strong_pairs.ravel(), minlength=count) < _MIN_STRONG_PAIRS
+    best_of_view = rank_edges_by_node(pairs, strength) < tries
+    chosen = np.any(weak_view[pairs] & best_of_view, axis=1)
+
+    components = label_components(count, strong_pairs)[pairs]
+    bridges = np.flatnonzero(components[:, 0] != components[:, 1])
+    best_of_component = rank_edges_by_node(components[bridges], strength[bridges]) < tries
+    chosen[bridges] |= best_of_component.any(1)
+
+    return np.flatnonzero(chosen & (candidates.inliers < _ENOUGH_INLIERS))

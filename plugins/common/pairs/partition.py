@@ -1,4 +1,6 @@
-"""Cutting a forest into overlapping groups."""
+"""Cutting a spanning forest of the views into overlapping groups."""
+
+import math
 
 import numpy as np
 
@@ -6,43 +8,75 @@ from recon.core import Array
 from recon.geometry.graphs import label_components, walk_breadth_first
 from recon.plugins.common.pairs.neighbourhoods import Neighbours, interleave
 
+_MAX_MARGIN_FRACTION = 1 / 4  # of a group, for the views from beyond one cut
+_MIN_SIDE_FRACTION = 1 / 8  # of a tree, on each side of a cut; this keeps the depth of the splitting logarithmic
+
 
 def partition_forest(count: int, forest: Array, weights: Array, size: int, overlap: int) -> list[Array]:
-    """Groups of at most `size` views that cover a forest, and share about `overlap` views at each edge that is cut."""
+    """Cut a forest at its weakest edges into groups of at most `size` views, and return each group's sorted views.
+
+    `forest` is (m, 2) edges among `count` views, with (m,) `weights`. The groups on the two sides of a cut have about
+    `overlap` views in common. A view without an edge is in no group.
+    """
     if not len(forest):
         return []
-    share = max(1, min(-(-overlap // 2), size // 4))  # taken from each side of a cut
-    neighbours, trees = Neighbours(count, forest, weights), label_components(count, forest)[forest[:, 0]]
-    groups = []
-    for tree in np.unique(trees):
-        edges, own = forest[trees == tree], weights[trees == tree]
-        for seed in _cut(edges, own, size - 2 * share) if len(edges) >= size else [np.unique(edges).tolist()]:
-            inside = set(seed)
-            cuts = sorted(edge for view in seed for edge in neighbours.around(view) if edge[1] not in inside)
-            groups.append(interleave(seed, [neighbours.spread_from(view, share, inside) for _, view in cuts], size))
-    # A seed of one view, beside a hub with many such, brings enough of the hub's side to be tied in.
-    small = min(size, 2 * share + 1)
-    return [np.sort(g if len(g) >= small else neighbours.spread_from(g[0], small, set())) for g in groups]
+    margin = min(math.ceil(overlap / 2), int(_MAX_MARGIN_FRACTION * size))  # views that a group takes beyond each cut
+    margin = max(margin, 1)
+    neighbours = Neighbours(count, forest, weights)
+    tree_of_edge = label_components(count, forest)[forest[:, 0]]
+
+    parts = []
+    for tree in np.unique(tree_of_edge):
+        in_tree = tree_of_edge == tree
+        edges = forest[in_tree]
+        if len(edges) < size:
+            parts.append(np.unique(edges).tolist())
+        else:
+            parts += _split_tree(edges, weights[in_tree], size - 2 * margin)
+    return [_extend_across_cuts(part, neighbours, margin, size) for part in parts]
 
 
-def _cut(edges: Array, weights: Array, most: int) -> list[list[int]]:
-    """Split a tree at its weakest edges into parts of at most `most` views, and at least half that where it can."""
-    parts, waiting = [], [(np.unique(edges), edges, weights)]
-    while waiting:
-        views, edges, weights = waiting.pop()
-        if len(views) <= most:
+def _extend_across_cuts(part: list[int], neighbours: Neighbours, margin: int, size: int) -> Array:
+    """Add up to `margin` views from beyond each edge that leaves a part, up to `size` in all."""
+    inside = set(part)
+    cuts = [(weight, other) for view in part for weight, other in neighbours.edges_of(view) if other not in inside]
+    beyond = [neighbours.find_nearest(other, margin, avoid=inside) for _, other in sorted(cuts)]
+    group = interleave(part, beyond, size)
+
+    # Cutting around a hub gives parts of one view, which need more of the hub's side to be tied in.
+    min_size = min(size, 2 * margin + 1)
+    if len(group) < min_size:
+        group = neighbours.find_nearest(group[0], min_size)
+    return np.sort(group)
+
+
+def _split_tree(edges: Array, weights: Array, max_views: int) -> list[list[int]]:
+    """Split a tree into parts of at most `max_views` views, and at least half as many where it can."""
+    parts = []
+    pending = [(np.unique(edges), edges, weights)]
+    while pending:
+        views, edges, weights = pending.pop()
+        if len(views) <= max_views:
             parts.append(views.tolist())
             continue
-        local = np.searchsorted(views, edges)
-        sizes, smaller = np.ones(len(views), int), np.zeros(len(edges), int)
-        for node, parent, edge in reversed(walk_breadth_first(len(views), local, 0)):
-            sizes[parent] += sizes[node]
-            smaller[edge] = min(sizes[node], len(views) - sizes[node])
-        # An eighth keeps the depth of the splitting logarithmic.
-        allowed = smaller >= min(max(most // 2, len(views) // 8), smaller.max())
-        rest = np.arange(len(edges)) != np.where(allowed, weights, np.inf).argmin()
-        side = label_components(len(views), local[rest])
-        for label in range(2):
-            own = rest & (side[local[:, 0]] == label)
-            waiting.append((views[side == label], edges[own], weights[own]))
+        local_edges = np.searchsorted(views, edges)
+        uncut = np.arange(len(edges)) != _choose_cut(local_edges, weights, max_views)
+        side_of_view = label_components(len(views), local_edges[uncut])
+        for side in range(2):
+            on_side = uncut & (side_of_view[local_edges[:, 0]] == side)
+            pending.append((views[side_of_view == side], edges[on_side], weights[on_side]))
     return parts
+
+
+def _choose_cut(edges: Array, weights: Array, max_views: int) -> int:
+    """The weakest edge that leaves enough views on both sides, in a tree whose views are numbered from 0."""
+    count = len(edges) + 1
+    subtree_size = np.ones(count, int)
+    smaller_side = np.zeros(len(edges), int)
+    for node, parent, edge in reversed(walk_breadth_first(count, edges, 0)):
+        subtree_size[parent] += subtree_size[node]
+        smaller_side[edge] = min(subtree_size[node], count - subtree_size[node])
+
+    wanted_side = max(max_views // 2, int(_MIN_SIDE_FRACTION * count))
+    balanced = smaller_side >= min(wanted_side, smaller_side.max())
+    return int(np.where(balanced, weights, np.inf).argmin())

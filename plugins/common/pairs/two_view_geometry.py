@@ -9,88 +9,152 @@ from recon.geometry.arrays import Record, spaced_indices
 from recon.geometry.estimation import fit_fundamental, fit_homography, sampson_errors
 
 MIN_INLIERS = 15
-_MAX_ERROR_SIGMAS = 4.0  # from the epipolar line; a homography's transfer error may be half as large again
-_MIN_PLANAR_FRACTION = 0.85
-_MAX_ROTATION_STRETCH = 1.03  # a homography's largest singular value over its smallest: about 1 + baseline / depth
+"""The minimum number of inlier matches of a verified pair."""
+
+_MAX_EPIPOLAR_ERROR_SIGMAS = 4.0  # of an inlier of the fundamental matrix
+_CHANCE_INLIERS = 10  # random matches give a fundamental matrix about this many inliers,
+_CHANCE_INLIER_FRACTION = 0.08  # plus this fraction of their number
+
+_MAX_HOMOGRAPHY_MATCHES = 100  # enough to classify a pair
+_MAX_TRANSFER_ERROR_SIGMAS = 1.5 * _MAX_EPIPOLAR_ERROR_SIGMAS  # of an inlier of the homography
+_MIN_PLANAR_FRACTION = 0.85  # of the matches that fit the homography, for a pair to be planar or a pure rotation
+_MAX_ROTATION_CONDITION = 1.03  # of a pure rotation's homography; the condition number is about 1 + baseline / depth
+_LOG_FOCAL_RATIOS = np.linspace(-0.8, 0.8, 17)  # to the prior, at which the homography is tested for a pure rotation
 
 
 @dataclass(frozen=True, eq=False)
 class TwoViewGeometry(Record):
-    """The matches that fit one epipolar geometry; none if too few do."""
+    """The inlier matches of a pair of views, and their fundamental matrix.
+
+    `len(geometry)` is the number of inliers, m. It is 0 for a pair that failed verification.
+    """
 
     matches: Array
-    """(m, 2) sites of the two views' features."""
+    """(m, 2) int: each match's keypoint in the first view and in the second, as rows of their `Features`.
+
+    Keypoints at one position count as one, and `Features.site` gives the row that stands for them.
+    """
     pixels: Array
-    """(m, 2, 2) where each view sees each match."""
+    """(m, 2, 2): each match's x and y in the first view, then in the second, in pixels and with lens distortion."""
     sigma: Array
-    """(m, 2) the expected errors of those pixels."""
+    """(m, 2): the standard deviation of each match's position in the first view and in the second, in pixels."""
     fundamental: Array
-    """(3, 3) between undistorted pixels."""
+    """(3, 3): takes the first view's undistorted pixels to epipolar lines in the second. Zero without inliers."""
     noise: float = 1.0
-    """The matches' median distance from their epipolar lines, in sigmas."""
+    """The inliers' median Sampson error, in units of `sigma`."""
 
     def __len__(self) -> int:
         return len(self.matches)
 
 
-def pair_arguments(holder: Scene | Group, pair: Array, effort: int) -> tuple[View, View, Cameras, int]:
-    """The arguments of `verified` for two rows of a scene's or a group's views.
-
-    The cameras are reduced to their priors, so that a pair is verified once however the estimates change.
-    """
-    cameras = holder.cameras.select(holder.views.camera[pair])
-    priors = Cameras(cameras.size, cameras.prior, cameras.model, cameras.prior, np.zeros(2), np.zeros(2, bool))
-    return holder.views[pair[0]], holder.views[pair[1]], priors, int(effort)
-
-
 def verified(context: Context, first: View, second: View, cameras: Cameras, effort: int) -> TwoViewGeometry:
-    """A pair's verified matches, remembered."""
+    """Match two views with the run's matcher, and verify the matches with a fundamental matrix. The result is cached.
+
+    `cameras` has a row for each of the two views, and serves to undistort their keypoints. `effort` is the matching
+    effort, from 0 to `MAX_EFFORT`. Take these from `pair_arguments` to share the cache with the built-in stages:
+
+        geometry = verified(context, *pair_arguments(scene, pair, effort))
+
+    It is a task, so `context.map` can verify many pairs in parallel.
+    """
     return context.remember("matcher", _match_and_verify, first, second, cameras, effort)
 
 
+def pair_arguments(holder: Scene | Group, pair: Array, effort: int) -> tuple[View, View, Cameras, int]:
+    """Build the arguments that `verified` takes after the context: the two views, their cameras and the effort.
+
+    `holder` is a scene or a group, and `pair` is (2,) rows of its views. The cameras are reset to their priors, so that
+    a pair is verified only once, however the estimated intrinsics change.
+    """
+    cameras = holder.cameras.select(holder.views.camera[pair])
+    priors = Cameras(
+        size=cameras.size,
+        params=cameras.prior,
+        model=cameras.model,
+        prior=cameras.prior,
+        focal_std=np.zeros(2),
+        assumed=np.zeros(2, bool),
+    )
+    return holder.views[pair[0]], holder.views[pair[1]], priors, int(effort)
+
+
 def group_matches(context: Context, group: Group) -> list[TwoViewGeometry]:
-    """The verified matches of each of a group's pairs."""
-    return [verified(context, *pair_arguments(group, *each)) for each in zip(group.pairs, group.effort, strict=True)]
+    """Match and verify each pair of a group at its effort, and return one geometry for each row of `group.pairs`.
+
+    Pairs that were verified before, as for the view graph, come from the cache.
+    """
+    return [
+        verified(context, *pair_arguments(group, pair, effort))
+        for pair, effort in zip(group.pairs, group.effort, strict=True)
+    ]
 
 
 def verify_matches(first: Features, second: Features, cameras: Cameras, matches: Array) -> TwoViewGeometry:
-    """Keep one match for each site, then those that a fundamental matrix explains."""
-    matches = np.column_stack([first.site[matches[:, 0]], second.site[matches[:, 1]]])
-    for side in range(2):
-        matches = matches[np.sort(np.unique(matches[:, side], return_index=True)[1])]
+    """Keep the matches that are one-to-one and fit one fundamental matrix, or none if chance could explain as many.
+
+    `matches` is (n, 2) rows of the two views' features, and `cameras` has a row for each view.
+    """
+    matches = _keep_one_match_per_site(first, second, matches)
     pixels = np.stack([first.pixels[matches[:, 0]], second.pixels[matches[:, 1]]], axis=1)
     sigma = np.column_stack([first.sigma[matches[:, 0]], second.sigma[matches[:, 1]]])
-    fundamental, inliers, noise = np.zeros((3, 3)), np.zeros(len(matches), bool), 1.0
-    if len(matches) >= MIN_INLIERS:
-        # In units of each view's own error, as the two may differ greatly in size.
-        units = np.median(sigma, axis=0).astype(float)
-        left, right = (cameras.undistort(side, pixels[:, side]) / units[side] for side in range(2))
-        fundamental, inliers = fit_fundamental(left, right, _MAX_ERROR_SIGMAS)
-        if inliers.any():
-            errors = sampson_errors(fundamental, left[inliers], right[inliers], sigma[inliers] / units)
-            noise = float(np.median(errors))
-        fundamental = fundamental / np.outer([units[1], units[1], 1], [units[0], units[0], 1])
-    if inliers.sum() < max(MIN_INLIERS, 10 + 0.08 * len(matches)):  # as many fit by chance
-        inliers[:], fundamental[:] = False, 0
+    fundamental, inliers, noise = _estimate_fundamental(cameras, pixels, sigma)
+
+    chance_inliers = _CHANCE_INLIERS + _CHANCE_INLIER_FRACTION * len(matches)
+    if inliers.sum() < max(MIN_INLIERS, chance_inliers):
+        inliers = np.zeros_like(inliers)
+        fundamental = np.zeros_like(fundamental)
     return TwoViewGeometry(matches[inliers], pixels[inliers], sigma[inliers], fundamental, noise)
 
 
 def classify_pair(geometry: TwoViewGeometry, cameras: Cameras) -> PairConfiguration:
-    """Tell whether a pair's matches are general, lie in a plane, or show a pure rotation at some focal length."""
+    """Tell whether a pair is general, planar or a pure rotation. `cameras` has a row for each of its views."""
     if not len(geometry):
         return PairConfiguration.UNDEFINED
-    sample = spaced_indices(len(geometry), 100)
+    sample = spaced_indices(len(geometry), _MAX_HOMOGRAPHY_MATCHES)
     rays = cameras.rays(np.arange(2), geometry.pixels[sample])
-    first, second = (rays[..., :2] / rays[..., 2:]).swapaxes(0, 1)
+    normalized = rays[..., :2] / rays[..., 2:]
     sigma = float(geometry.sigma[sample, 1].mean() / cameras.focal[1])
-    homography, fraction = fit_homography(first, second, 1.5 * _MAX_ERROR_SIGMAS * sigma)
-    if fraction < _MIN_PLANAR_FRACTION:
+    homography, inlier_fraction = fit_homography(normalized[:, 0], normalized[:, 1], _MAX_TRANSFER_ERROR_SIGMAS * sigma)
+    if inlier_fraction < _MIN_PLANAR_FRACTION:
         return PairConfiguration.GENERAL
-    scales = np.exp(np.linspace(-0.8, 0.8, 17)[:, None] * [1, 1, 0])
-    stretch = np.linalg.cond(homography * scales[:, None, :] / scales[:, :, None]).min()
-    return PairConfiguration.ROTATION if stretch < _MAX_ROTATION_STRETCH else PairConfiguration.PLANAR
+    return PairConfiguration.ROTATION if _is_pure_rotation(homography) else PairConfiguration.PLANAR
 
 
 def _match_and_verify(context: Context, first: View, second: View, cameras: Cameras, effort: int) -> TwoViewGeometry:
     matches = context.matches(first, second, effort)
     return verify_matches(context.features(first, effort), context.features(second, effort), cameras, matches)
+
+
+def _keep_one_match_per_site(first: Features, second: Features, matches: Array) -> Array:
+    """Replace each keypoint by its site, and keep only the first match of each site."""
+    matches = np.column_stack([first.site[matches[:, 0]], second.site[matches[:, 1]]])
+    for side in range(2):
+        _, first_rows = np.unique(matches[:, side], return_index=True)
+        matches = matches[np.sort(first_rows)]
+    return matches
+
+
+def _estimate_fundamental(cameras: Cameras, pixels: Array, sigma: Array) -> tuple[Array, Array, float]:
+    """Return the fundamental matrix, the mask of its inliers, and their median Sampson error in sigmas."""
+    if len(pixels) < MIN_INLIERS:
+        return np.zeros((3, 3)), np.zeros(len(pixels), bool), 1.0
+
+    # Each view is measured in its own median sigma, as the two images may differ greatly in size.
+    units = np.median(sigma, axis=0).astype(float)
+    first = cameras.undistort(0, pixels[:, 0]) / units[0]
+    second = cameras.undistort(1, pixels[:, 1]) / units[1]
+    fundamental, inliers = fit_fundamental(first, second, _MAX_EPIPOLAR_ERROR_SIGMAS)
+
+    noise = 1.0
+    if inliers.any():
+        errors = sampson_errors(fundamental, first[inliers], second[inliers], sigma[inliers] / units)
+        noise = float(np.median(errors))
+    in_pixels = fundamental / np.outer([units[1], units[1], 1], [units[0], units[0], 1])
+    return in_pixels, inliers, noise
+
+
+def _is_pure_rotation(homography: Array) -> bool:
+    """Whether a homography between normalized image points is a rotation matrix at some focal length."""
+    scales = np.exp(_LOG_FOCAL_RATIOS[:, None] * [1, 1, 0])
+    rescaled = homography * scales[:, None, :] / scales[:, :, None]
+    return bool(np.linalg.cond(rescaled).min() < _MAX_ROTATION_CONDITION)
