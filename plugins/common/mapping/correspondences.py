@@ -1,6 +1,6 @@
-"""The correspondence graph, and what it says of a set of poses.
+"""The correspondence graph: the matched keypoints of many pairs, their errors under a model, and their triangulation.
 
-A model in the making is only its poses and cameras. Its points are triangulated afresh from the matches that fit
+While a model grows, only its poses and cameras last. Its points are triangulated afresh from the matches that fit
 them, which completes, merges and splits tracks as the poses improve.
 """
 
@@ -20,41 +20,61 @@ from recon.geometry.triangulation import epipolar_errors, triangulate
 from recon.plugins.common.pairs.two_view_geometry import TwoViewGeometry
 
 MAX_ERROR_SIGMAS = 4.0
-"""The error, in expected keypoint errors, up to which a match or an observation fits adjusted poses."""
+"""The maximum error of a match or an observation that fits adjusted poses, in standard deviations of its keypoints."""
 MAX_CONTRADICTED = 0.2
-"""The fraction of a view's matches that may be in pairs which do not fit the poses."""
-_NOISE_RATIO = 4.0  # under Gaussian noise, 99% of the errors are within this many medians
+"""The maximum fraction of a view's matches that may be in pairs which are inconsistent with the poses."""
+
+_MAX_ERROR_MEDIANS = 4.0  # under Gaussian noise, 99% of a pair's errors are within this many times their median
+_MIN_TOLERANCE_SIGMAS = 1.0  # a smaller error always agrees with the poses, however low the pair's noise
+_PRECISE_ERROR_FRACTION = 0.25  # of the maximum error: matches within it are joined into tracks first
+_MAX_RELATIVE_POSE_MATCHES = 150  # enough to estimate a relative pose
+_MAX_RELATIVE_POSE_ERROR_SIGMAS = MAX_ERROR_SIGMAS / 2  # of an inlier of that pose
+_LONG_TRACK_VIEWS = 4  # in subsampling, a longer track is no better
+_TRACK_LENGTH_JITTER_VIEWS = 2  # the range of the random number that is added to those lengths
+_OBSERVATIONS_PER_POINT = 1.5  # a point's three coordinates can fit this many observations of two
 
 
 @dataclass(frozen=True)
 class Correspondences:
-    """Matched keypoints. Pair i has the matches `offsets[i]:offsets[i + 1]`."""
+    """The m matches of p pairs of views, among k keypoints that are numbered across all the views."""
 
     pairs: Array
-    """(p, 2) views."""
+    """(p, 2) int: the two views of each pair."""
     noise: Array
-    """(p,) each pair's median error under its own two-view geometry, in sigmas."""
+    """(p,): each pair's median epipolar error under its own two-view geometry, in sigmas."""
     offsets: Array
+    """(p + 1,) int: pair i has the matches `offsets[i]:offsets[i + 1]`."""
     matches: Array
-    """(m, 2) keypoints."""
+    """(m, 2) int: each match's keypoint in its pair's first view and in the second."""
     view: Array
-    """(k,) each keypoint's view, in rising order."""
+    """(k,) int: each keypoint's view, in rising order."""
     pixels: Array
-    """(k, 2)"""
+    """(k, 2): each keypoint's x and y, in pixels."""
     weight: Array
-    """(k,) one over the expected error in pixels."""
+    """(k,): one over the standard deviation of each keypoint's position in pixels."""
 
     @classmethod
-    def of(cls, pairs: Array, geometries: list[TwoViewGeometry]) -> Self:
-        """Number the keypoints that some pairs match."""
-        lengths = [len(each) for each in geometries]
+    def from_geometries(cls, pairs: Array, geometries: list[TwoViewGeometry]) -> Self:
+        """Build the graph of (p, 2) pairs of views from the two-view geometry of each."""
+        lengths = [len(geometry) for geometry in geometries]
+        noise = np.array([geometry.noise for geometry in geometries])
+
+        # One entry for each end of each match. The empty arrays allow for no pairs at all, and set the dtypes.
         views = np.repeat(pairs, lengths, axis=0).ravel()
-        sites = np.concatenate([np.empty((0, 2), int), *(each.matches for each in geometries)]).ravel()
-        pixels = np.concatenate([np.empty((0, 2, 2)), *(each.pixels for each in geometries)]).reshape(-1, 2)
-        sigma = np.concatenate([np.empty((0, 2)), *(each.sigma for each in geometries)]).ravel()
-        _, first, keypoint = np.unique((views << 32) + sites, return_index=True, return_inverse=True)
-        noise, matches = np.array([each.noise for each in geometries]), keypoint.reshape(-1, 2)
-        return cls(pairs, noise, offsets_of(lengths), matches, views[first], pixels[first], 1 / sigma[first])
+        sites = np.concatenate([np.empty((0, 2), int)] + [each.matches for each in geometries]).ravel()
+        pixels = np.concatenate([np.empty((0, 2, 2))] + [each.pixels for each in geometries]).reshape(-1, 2)
+        sigma = np.concatenate([np.empty((0, 2))] + [each.sigma for each in geometries]).ravel()
+
+        _, first_end, keypoint_of_end = np.unique((views << 32) + sites, return_index=True, return_inverse=True)
+        return cls(
+            pairs=pairs,
+            noise=noise,
+            offsets=offsets_of(lengths),
+            matches=keypoint_of_end.reshape(-1, 2),
+            view=views[first_end],
+            pixels=pixels[first_end],
+            weight=1 / sigma[first_end],
+        )
 
     @property
     def lengths(self) -> Array:
@@ -63,92 +83,128 @@ class Correspondences:
 
     @cached_property
     def pair(self) -> Array:
-        """(m,) each match's pair."""
+        """(m,) each match's row in `pairs`."""
         return np.repeat(np.arange(len(self.pairs)), self.lengths)
 
     def select(self, keep: Array) -> Self:
-        """The pairs picked by a mask."""
+        """Keep the pairs in a (p,) mask. Keypoints are renumbered, and views are not."""
         if keep.all():
             return self
-        return self._subset(keep, self.lengths, ranges(self.offsets[:-1][keep], self.offsets[1:][keep]))
+        matches = ranges(self.offsets[:-1][keep], self.offsets[1:][keep])
+        return self._subset(keep, self.lengths, matches)
 
-    def thin(self, per_pair: int) -> Self:
-        """Keep whole tracks, so that each pair has at least about `per_pair` matches, or all of its own.
+    def select_pair(self, row: int) -> Self:
+        """Keep only the pair at one row of `pairs`."""
+        return self.select(np.arange(len(self.pairs)) == row)
+
+    def subsample(self, per_pair: int) -> Self:
+        """Keep whole tracks, enough for each pair to have at least about `per_pair` matches, or all of its own.
 
         Half are long tracks, which tie views together. Half are drawn at random, and so cover all of the overlap.
         """
-        track = join_matches(self.matches, self.view)
-        lengths, luck = np.bincount(track), np.random.default_rng(0).random(len(track))
-        track = track[self.matches[:, 0]]
-        ranks = [
-            rank_within(self.pair, merit) for merit in (np.minimum(lengths[track], 4) + 2 * luck[track], -luck[track])
-        ]
-        kept = np.isin(track, track[np.minimum(*ranks) < per_pair / 2])
-        lengths = np.bincount(self.pair[kept], minlength=len(self.pairs))
-        return self._subset(np.ones(len(lengths), bool), lengths, np.flatnonzero(kept))
+        track_of_keypoint = join_matches(self.matches, self.view)
+        track_lengths = np.bincount(track_of_keypoint)
+        track_draws = np.random.default_rng(0).random(len(track_of_keypoint))
 
-    def join(self) -> Tracks:
-        """Join all the matches into tracks, without points. Those of earlier pairs win a conflict."""
+        track = track_of_keypoint[self.matches[:, 0]]
+        draw = track_draws[track]
+        jittered_length = np.minimum(track_lengths[track], _LONG_TRACK_VIEWS) + _TRACK_LENGTH_JITTER_VIEWS * draw
+        among_longest = rank_within(self.pair, jittered_length) < per_pair / 2
+        among_drawn = rank_within(self.pair, -draw) < per_pair / 2
+        kept = np.isin(track, track[among_longest | among_drawn])
+
+        lengths = np.bincount(self.pair[kept], minlength=len(self.pairs))
+        all_pairs = np.ones(len(self.pairs), bool)
+        return self._subset(all_pairs, lengths, np.flatnonzero(kept))
+
+    def join_into_tracks(self) -> Tracks:
+        """Join all the matches into tracks, whose points are NaN. The matches of earlier pairs win a conflict."""
         return Tracks.from_labels(join_matches(self.matches, self.view), self.view, self.pixels, self.weight)
 
     def errors(self, model: Bundle) -> Array:
         """(m,) each match's epipolar error under a model's poses, in sigmas. NaN if a view is unregistered."""
-        return self._errors(*self._world_rays(model))
+        return self._epipolar_errors(*self._world_rays(model))
 
     def agreement(self, model: Bundle) -> Array:
         """(p,) the fraction of each pair's matches that fit a model's poses about as well as its own geometry."""
-        max_error = (_NOISE_RATIO * self.noise).clip(1, MAX_ERROR_SIGMAS)[self.pair]
-        return np.bincount(self.pair, self.errors(model) < max_error, len(self.pairs)) / np.maximum(self.lengths, 1)
+        max_error = (_MAX_ERROR_MEDIANS * self.noise).clip(_MIN_TOLERANCE_SIGMAS, MAX_ERROR_SIGMAS)
+        inliers = self.errors(model) < max_error[self.pair]
+        return np.bincount(self.pair, inliers, len(self.pairs)) / np.maximum(self.lengths, 1)
 
-    def relative_poses(self, model: Bundle) -> list[Array]:
-        """For a single pair, each `second_from_first` that its matches may have under a model's cameras."""
-        matches, camera = self.matches[spaced_indices(len(self.matches), 150)], model.camera[self.pairs[0]]
-        first, second = model.cameras.rays(camera, self.pixels[matches]).swapaxes(0, 1)
-        sigma = float(np.mean(1 / (self.weight[matches] * model.cameras.focal[camera])))
-        return fit_relative_poses(first, second, MAX_ERROR_SIGMAS / 2 * sigma)
+    def estimate_relative_poses(self, model: Bundle) -> list[Array]:
+        """For a graph of a single pair, estimate each (3, 4) `second_from_first` that its matches may have.
+
+        Only the model's cameras are used. The baselines have length 1, and a dominant plane gives several poses.
+        """
+        matches = self.matches[spaced_indices(len(self.matches), _MAX_RELATIVE_POSE_MATCHES)]
+        camera = model.camera[self.pairs[0]]
+        rays = model.cameras.rays(camera, self.pixels[matches])
+        sigma_rad = 1 / (self.weight[matches] * model.cameras.focal[camera])
+        max_error_rad = _MAX_RELATIVE_POSE_ERROR_SIGMAS * float(sigma_rad.mean())
+        return fit_relative_poses(rays[:, 0], rays[:, 1], max_error_rad)
 
     def triangulate(self, model: Bundle, max_error: float = MAX_ERROR_SIGMAS) -> tuple[Bundle, Array]:
-        """Join the matches that fit a model's poses into tracks, the best first, and triangulate them.
+        """Join the matches within `max_error` sigmas of a model's poses into tracks, and triangulate them.
 
-        Returns the model with these tracks, and the (k,) track of each keypoint, or -1.
+        Returns the model with these tracks in place of its own, and (k,) the track of each keypoint, or -1.
         """
         origins, rays, sigma = self._world_rays(model)
-        errors = self._errors(origins, rays, sigma)
-        close = errors < max_error / 4
-        label = join_matches(np.vstack([self.matches[close], self.matches[~close & (errors < max_error)]]), self.view)
+        errors = self._epipolar_errors(origins, rays, sigma)
+        keypoints, offsets = self._join_inliers(errors, max_error)
+
+        xyz, inliers = triangulate(offsets, origins[keypoints], rays[keypoints], max_error * sigma[keypoints])
+        names = np.full(len(xyz), "")
+        tracks = Tracks(offsets, xyz, names, self.view[keypoints], self.pixels[keypoints], self.weight[keypoints])
+        tracks = tracks.observed(inliers)
+
+        track_of_keypoint = np.full(len(self.view), -1)
+        track_of_keypoint[keypoints[inliers]] = tracks.point
+        return model.replace(tracks=tracks), track_of_keypoint
+
+    def _join_inliers(self, errors: Array, max_error: float) -> tuple[Array, Array]:
+        """Join the inlier matches, the precise ones first. Return the keypoints track by track, and the offsets."""
+        precise = errors < _PRECISE_ERROR_FRACTION * max_error
+        other_inliers = ~precise & (errors < max_error)
+        label = join_matches(np.vstack([self.matches[precise], self.matches[other_inliers]]), self.view)
         lengths = np.bincount(label)
-        order = np.flatnonzero(lengths[label] > 1)
-        order = order[np.argsort(label[order], kind="stable")]
-        offsets = offsets_of(lengths[lengths > 1])
-        xyz, fits = triangulate(offsets, origins[order], rays[order], max_error * sigma[order])
-        tracks = Tracks(offsets, xyz, np.full(len(xyz), ""), self.view[order], self.pixels[order], self.weight[order])
-        tracks = tracks.observed(fits)
-        track = np.full(len(self.view), -1)
-        track[order[fits]] = tracks.point
-        return model.replace(tracks=tracks), track
+        keypoints = np.flatnonzero(lengths[label] > 1)
+        by_track = np.argsort(label[keypoints], kind="stable")
+        return keypoints[by_track], offsets_of(lengths[lengths > 1])
 
     def _world_rays(self, model: Bundle) -> tuple[Array, Array, Array]:
-        """Each keypoint's origin and direction in the world, and its expected error in radians."""
-        camera, poses = model.camera[self.view], model.cam_from_world
-        rays = rotate(transposed(poses[:, :, :3])[self.view], model.cameras.rays(camera, self.pixels))
-        return centres_of(poses)[self.view], rays, 1 / (self.weight * model.cameras.focal[camera])
+        """Each keypoint's origin and direction in the world, and its standard deviation in radians."""
+        camera = model.camera[self.view]
+        world_from_cam = transposed(model.cam_from_world[:, :, :3])
+        rays = rotate(world_from_cam[self.view], model.cameras.rays(camera, self.pixels))
+        origins = centres_of(model.cam_from_world)[self.view]
+        sigma = 1 / (self.weight * model.cameras.focal[camera])
+        return origins, rays, sigma
 
-    def _errors(self, origins: Array, rays: Array, sigma: Array) -> Array:
+    def _epipolar_errors(self, origins: Array, rays: Array, sigma: Array) -> Array:
         errors = np.empty(len(self.matches))
         epipolar_errors(self.matches, origins, rays, sigma, errors)
         return errors
 
-    def _subset(self, pairs: Array, lengths: Array, matches: Array) -> Self:
-        used, renumbered = np.unique(self.matches[matches], return_inverse=True)
-        keypoints = self.view[used], self.pixels[used], self.weight[used]
-        offsets = offsets_of(lengths[pairs])
-        return type(self)(self.pairs[pairs], self.noise[pairs], offsets, renumbered.reshape(-1, 2), *keypoints)
+    def _subset(self, keep: Array, lengths: Array, matches: Array) -> Self:
+        """The pairs in the mask `keep`, with the rows `matches`, of which each pair has as many as `lengths` says."""
+        keypoints, renumbered = np.unique(self.matches[matches], return_inverse=True)
+        return type(self)(
+            pairs=self.pairs[keep],
+            noise=self.noise[keep],
+            offsets=offsets_of(lengths[keep]),
+            matches=renumbered.reshape(-1, 2),
+            view=self.view[keypoints],
+            pixels=self.pixels[keypoints],
+            weight=self.weight[keypoints],
+        )
 
 
 def score_model(model: Bundle) -> float:
-    """How many observations a model explains, beyond the three numbers that each point takes from them.
+    """Count the observations that a model explains, beyond those that its points could fit under any poses.
 
-    It compares models that were triangulated from the same correspondences.
+    An observation counts for less as its reprojection error grows. Scores are comparable only between models that were
+    triangulated from the same correspondences.
     """
-    fits = 1 / (1 + (model.errors * model.tracks.weight) ** 2)
-    return float((model.tracks.total(fits) - 1.5).clip(0).sum())
+    errors = model.errors * model.tracks.weight
+    explained = model.tracks.total(1 / (1 + errors**2))
+    return float((explained - _OBSERVATIONS_PER_POINT).clip(0).sum())

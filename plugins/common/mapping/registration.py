@@ -1,165 +1,137 @@
-"""Registering views to a model from 2D-3D matches."""
+"""Growing a model: finding the next views and their 2D-3D correspondences, and registering them in rounds."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
-from recon.core import Array, Cameras, Tracks
-from recon.geometry.adjustment import FOCAL, K1, K2, Adjustment, PosePriors, adjust, free_intrinsics
-from recon.geometry.arrays import norm, spaced_indices
+from recon.core import Array
+from recon.geometry.arrays import spaced_indices
 from recon.geometry.bundle import Bundle
-from recon.geometry.estimation import fit_absolute_pose, fit_baseline
-from recon.geometry.poses import compose, invert, rotation_angle, transform
-from recon.geometry.solver import Loss
-from recon.plugins.common.mapping.correspondences import MAX_ERROR_SIGMAS, Correspondences, score_model
+from recon.plugins.common.mapping.correspondences import Correspondences
+from recon.plugins.common.mapping.refinement import MAX_UNADJUSTED_ERROR_SIGMAS, adjust_growing_model
+from recon.plugins.common.mapping.view_pose import MIN_POINTS, register_view
 
-MIN_POINTS = 12
-"""The fewest points that can pose a view."""
-LOSS = Loss("cauchy", 1.5)
-_MAX_POSE_ERROR_SIGMAS = 12.0  # the points that a new view sees are often placed by two close views only
-_MIN_INLIER_FRACTION = 0.15
-_MIN_PAIR_AGREEMENT = 0.8
-_GOOD_TRIANGULATION_ANGLE_DEG = 1.0
-_FOCAL_RATIOS = 1, 0.75, 1.33, 0.55, 1.8, 2.5  # tried for a camera of which nothing is known yet
-_MIN_VIEWS_FOR_FOCAL = 5
-_FEW_PAIRS = 2
-_DISTINCT_DEG = 2.0  # between two poses that adjustment would not bring together
-_TIE = 0.85  # of the best pose's score, for a rival to be adjusted too
-_MAX_POINTS = 200  # to estimate a pose from
-_RETRY_GROWTH = 1.2  # of its support, before a view that failed is tried again
-_WINDOW = 32  # views: in a larger model, only those beside the unregistered ones are adjusted
+_WINDOW_VIEWS = 32  # in a larger model, only about this many, beside the unregistered views, are adjusted in a round
+_ITERATIONS_PER_ROUND = 4  # of that adjustment
+
+_GOOD_TRIANGULATION_ANGLE_DEG = 1.0  # gives a point its full quality of 1
+_MIN_POINT_QUALITY = 0.05  # a point at no angle can still register a view that was taken from the same position
+_MIN_QUALITY_FRACTION = 0.5  # of the median among a view's points, for a point to be used for its pose
+_MAX_POSE_POINTS = 200  # enough to estimate a pose
+
+_MAX_GROWTH_FRACTION = 0.5  # of the registered views: how many more a round may add
+_MIN_VISIBILITY_FRACTION = 0.5  # of that of a round's first new view, for another to be tried in the same round
+_MIN_RETRY_VISIBILITY_RATIO = 1.2  # to the visibility at which a view failed, for it to be tried again
+
+
+@dataclass(frozen=True)
+class _Correspondences2D3D:
+    """Keypoints of unregistered views and the points that they are matched to, one correspondence a row."""
+
+    view: Array
+    keypoint: Array
+    point: Array
+    quality: Array
+    """How well the point is triangulated, up to 1."""
 
 
 def register_views(correspondences: Correspondences, model: Bundle, min_margin: float = 0.0) -> Bundle:
-    """Register every view that can be reached from those that have a pose in `model`. The tracks are left stale.
+    """Register every view that can be reached from the registered views of `model`, and return the grown model.
 
-    Each round triangulates and adjusts what is there, then registers the views that see the most points.
+    Each round triangulates and adjusts the model near its unregistered views, then adds those that see the most points.
     A view stays unregistered if a second pose comes within `min_margin` of the best one's `score_model`.
+    The result's tracks are stale, so triangulate it again before using them.
     """
-    failed_with = np.zeros(len(model.camera))  # the support with which each view was last tried in vain
-    while (near := _find_active_pairs(correspondences.pairs, model.registered)).any():
-        registered, local = model.registered, correspondences.select(near)
-        fixed = correspondences.pairs[~near & registered[correspondences.pairs].all(1)]
-        model, track = local.triangulate(model, 2 * MAX_ERROR_SIGMAS)
-        model = adjust_model(model, 4, fixed)
+    failed_visibility = np.zeros(len(model.camera))  # at which each view was last tried in vain
+    while True:
+        active = _find_active_pairs(correspondences.pairs, model.registered)
+        if not active.any():
+            return model
+        window = correspondences.select(active)
+        fixed_views = _find_fixed_views(correspondences.pairs[~active], model.registered)
+        model, track_of_keypoint = window.triangulate(model, MAX_UNADJUSTED_ERROR_SIGMAS)
+        model = adjust_growing_model(model, _ITERATIONS_PER_ROUND, fixed_views)
 
-        own, other = np.vstack([local.matches, local.matches[:, ::-1]]).T
-        wanted = (track[other] >= 0) & ~registered[local.view[own]]
-        own, point = np.divmod(np.unique((own[wanted] << 32) + track[other[wanted]]), 1 << 32)
-        # A point of no parallax still poses a view that was taken from the same place.
-        quality = (model.triangulation_angles[point] / _GOOD_TRIANGULATION_ANGLE_DEG).clip(0.05, 1)
-        seen = np.bincount(local.view[np.unique(own)], minlength=len(registered))
-        counts = np.bincount(local.view[own], quality, len(registered))
-        counts[(seen < MIN_POINTS) | (counts < _RETRY_GROWTH * failed_with)] = 0
-
-        added: list[int] = []
-        for view in np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]:
-            if added and (len(added) >= registered.sum() // 2 or counts[view] < counts[added[0]] / 2):
-                break
-            rows = np.flatnonzero(local.view[own] == view)
-            rows = rows[quality[rows] >= np.median(quality[rows]) / 2]
-            rows = rows[spaced_indices(len(rows), _MAX_POINTS)]
-            if found := _register_view(local, model, view, own[rows], model.tracks.xyz[point[rows]], min_margin):
-                model = found
-                added.append(view)
-            else:
-                failed_with[view] = counts[view]
-        if not added:
-            break
-    return model
+        visible = _find_2d_3d_correspondences(window, model, track_of_keypoint)
+        visibility = _score_next_views(visible, failed_visibility)
+        grown, failed = _register_next_views(window, model, visible, visibility, min_margin)
+        if grown is model:
+            return model
+        failed_visibility[failed] = visibility[failed]
+        model = grown
 
 
 def _find_active_pairs(pairs: Array, registered: Array) -> Array:
-    """The pairs of the views beside the unregistered ones, and of enough behind them to give wide baselines."""
-    frontier = registered[pairs].sum(1) == 1
-    window = np.isin(np.arange(len(registered)), pairs[frontier]) & registered
-    while window.sum() < _WINDOW:
-        neighbours = pairs[np.any(window[pairs], axis=1)]
-        if not (registered & ~window)[neighbours].any():
+    """Mask the pairs of the views beside the unregistered ones, and of enough behind them to give wide baselines."""
+    frontier = pairs[registered[pairs].sum(1) == 1]
+    in_window = np.zeros_like(registered)
+    in_window[frontier] = registered[frontier]
+    while in_window.sum() < _WINDOW_VIEWS:
+        neighbours = pairs[in_window[pairs].any(1)]
+        outside = registered & ~in_window
+        if not outside[neighbours].any():
             break
-        window[neighbours] = registered[neighbours]
-    return np.any(window[pairs], axis=1)
+        in_window[neighbours] = registered[neighbours]
+    return np.any(in_window[pairs], axis=1)
 
 
-def adjust_model(model: Bundle, iterations: int, fixed: Array | None = None) -> Bundle:
-    """Adjust a model in the making, with those intrinsics of its uncalibrated cameras that enough views constrain.
-
-    While it grows, `fixed` lists the views to hold, and their cameras with them.
-    """
-    cameras, views = model.cameras, np.bincount(model.camera[model.registered], minlength=len(model.cameras))
-    # The first few views of a shared camera would lead its focal length astray, and the next are about to come.
-    early = (views < _MIN_VIEWS_FOR_FOCAL) & (views > 1) & (fixed is not None)
-    free = free_intrinsics(cameras, FOCAL) & ~early[:, None] & (views.sum() > 2)
-    free |= free_intrinsics(cameras, K1) & (views > 2)[:, None]
-    free |= free_intrinsics(cameras, K2) & (views >= _MIN_VIEWS_FOR_FOCAL)[:, None]
-    free[cameras.calibrated] = False
-    sigma = np.full((len(model.camera), 6), np.inf)
-    if fixed is not None and len(fixed):
-        sigma[fixed], free[model.camera[fixed]] = 0, False
-    priors = None if sigma.all() else PosePriors(model.cam_from_world, sigma)
-    return adjust(model, Adjustment(free, LOSS, iterations, 2e-3, priors=priors))
+def _find_fixed_views(inactive_pairs: Array, registered: Array) -> Array:
+    """The views that must not move, as they are tied to other registered views by pairs that are not adjusted."""
+    return inactive_pairs[registered[inactive_pairs].all(1)].ravel()
 
 
-def _register_view(
-    correspondences: Correspondences, model: Bundle, view: int, keypoints: Array, points: Array, min_margin: float
-) -> Bundle | None:
-    """The model with one more view, if enough of the points that its keypoints are matched to fit one pose."""
-    pixels, weight, row = correspondences.pixels[keypoints], correspondences.weight[keypoints], model.camera[view]
-    pairs, start = correspondences.pairs, model.cameras.select([row])
-    unknown = start.guessed_focal[0] and row not in model.camera[model.registered]
+def _find_2d_3d_correspondences(
+    window: Correspondences, model: Bundle, track_of_keypoint: Array
+) -> _Correspondences2D3D:
+    """Follow each match from an unregistered view to the point of its other keypoint, if that has one."""
+    keypoint, partner = np.vstack([window.matches, window.matches[:, ::-1]]).T
+    point = track_of_keypoint[partner]
+    found = (point >= 0) & ~model.registered[window.view[keypoint]]
 
-    def errors(trial: Bundle) -> Array:
-        return norm(trial.cameras.project(row, transform(trial.cam_from_world[view], points)) - pixels) * weight
-
-    def place(pose: Array, camera: Cameras) -> Bundle:
-        poses = model.cam_from_world.copy()
-        poses[view] = pose
-        return model.replace(cam_from_world=poses, cameras=model.cameras.assign(row, params=camera.params[0]))
-
-    def estimate(camera: Cameras) -> Bundle:
-        tolerance = _MAX_POSE_ERROR_SIGMAS / np.median(weight) / camera.focal[0]
-        pose = fit_absolute_pose(camera.rays(0, pixels), points, tolerance)
-        if not unknown:
-            return place(pose, camera)
-        label = np.arange(len(points))
-        tracks = Tracks.from_labels(label, np.zeros_like(label), pixels, weight).replace(xyz=points)
-        alone = Bundle(pose[None], np.zeros(1, np.int64), camera, tracks)
-        alone = adjust(alone, Adjustment(free_intrinsics(camera, FOCAL), LOSS, 5, 1e-2, points=False))
-        return place(alone.cam_from_world[0], alone.cameras)
-
-    own = correspondences.select((pairs == view).any(1) & model.registered[pairs].any(1))
-    pair = own.select(np.arange(len(own.pairs)) == own.lengths.argmax())
-
-    def score(trial: Bundle) -> float:
-        return float(np.nansum(LOSS.slope(np.append(errors(trial) / 2, pair.errors(trial)) ** 2)))
-
-    trial = max((estimate(start.with_focal(start.focal * r)) for r in (_FOCAL_RATIOS if unknown else [1])), key=score)
-    weak = len(own.pairs) <= _FEW_PAIRS or len(points) < own.lengths.max() / 2
-    if weak or own.agreement(trial).min() < _MIN_PAIR_AGREEMENT:
-        # Few points, or points in a thin strip, fit wrong poses too. Then the best pair may tell all but the scale.
-        (first, second), camera = pair.pairs[0], trial.cameras.select([row])
-        other = model.cam_from_world[second if first == view else first]
-        rays, seen = camera.rays(0, pixels), transform(other, points)
-        steps = [invert(step) if first == view else step for step in pair.relative_poses(trial)]
-        poses = [compose(fit_baseline(step, rays, seen), other) for step in steps]
-        trials = sorted([trial, *(place(pose, camera) for pose in poses)], key=score, reverse=True)
-        rotations = np.array([each.cam_from_world[view, :, :3] for each in trials])
-        trial, rival = trials[0], trials[np.argmax(rotation_angle(rotations, rotations[0]) > _DISTINCT_DEG)]
-        if rival is not trial and score(rival) > _TIE * score(trial):  # as a plane's two poses do
-            trial, margin = _break_tie(correspondences, (trial, rival), view, own.pairs)
-            if margin < min_margin:
-                return None
-    if np.median(pair.errors(trial)) > _MAX_POSE_ERROR_SIGMAS:  # the points are those of a repeated pattern
-        return None
-    inliers = len(np.unique(keypoints[errors(trial) < _MAX_POSE_ERROR_SIGMAS]))
-    return trial if inliers >= max(MIN_POINTS, _MIN_INLIER_FRACTION * len(np.unique(keypoints))) else None
+    distinct = np.unique((keypoint[found] << 32) + point[found])
+    keypoint, point = np.divmod(distinct, 1 << 32)
+    quality = (model.triangulation_angles[point] / _GOOD_TRIANGULATION_ANGLE_DEG).clip(_MIN_POINT_QUALITY, 1)
+    return _Correspondences2D3D(window.view[keypoint], keypoint, point, quality)
 
 
-def _break_tie(
-    correspondences: Correspondences, trials: tuple[Bundle, Bundle], view: int, own_pairs: Array
-) -> tuple[Bundle, float]:
-    """The trial that explains more matches among a view and its partners once adjusted, and by what margin."""
-    near = correspondences.select(np.all(np.isin(correspondences.pairs, own_pairs), axis=1))
-    fixed = np.setdiff1d(own_pairs, view)
-    adjusted = [adjust_model(near.triangulate(each, 2 * MAX_ERROR_SIGMAS)[0], 8, fixed) for each in trials]
-    scores = [score_model(near.triangulate(each)[0]) for each in adjusted]
-    distinct = rotation_angle(*(each.cam_from_world[view, :, :3] for each in adjusted)) > _DISTINCT_DEG
-    return trials[int(np.argmax(scores))], float(np.ptp(scores)) if distinct else np.inf
+def _score_next_views(visible: _Correspondences2D3D, failed_visibility: Array) -> Array:
+    """Each view's visibility, which is the total quality of the points that it sees; 0 if it is not worth trying."""
+    count = len(failed_visibility)
+    _, first_of_keypoint = np.unique(visible.keypoint, return_index=True)
+    keypoint_counts = np.bincount(visible.view[first_of_keypoint], minlength=count)
+    visibility = np.bincount(visible.view, visible.quality, count)
+    visibility[keypoint_counts < MIN_POINTS] = 0
+    visibility[visibility < _MIN_RETRY_VISIBILITY_RATIO * failed_visibility] = 0
+    return visibility
+
+
+def _register_next_views(
+    window: Correspondences, model: Bundle, visible: _Correspondences2D3D, visibility: Array, min_margin: float
+) -> tuple[Bundle, list[int]]:
+    """Register one round's views, the best first. Return the model, itself if none was added, and the failures."""
+    best_first = np.argsort(-visibility, kind="stable")[: np.count_nonzero(visibility)]
+    max_added = int(_MAX_GROWTH_FRACTION * model.registered.sum())
+    added: list[int] = []
+    failed: list[int] = []
+    for view in best_first.tolist():
+        if added and visibility[view] < _MIN_VISIBILITY_FRACTION * visibility[added[0]]:
+            break
+        rows = _choose_pose_correspondences(visible, view)
+        points = model.tracks.xyz[visible.point[rows]]
+        grown = register_view(window, model, view, visible.keypoint[rows], points, min_margin)
+        if grown is None:
+            failed.append(view)
+            continue
+        model = grown
+        added.append(view)
+        if len(added) >= max_added:
+            break
+    return model, failed
+
+
+def _choose_pose_correspondences(visible: _Correspondences2D3D, view: int) -> Array:
+    """The rows from which to estimate a view's pose: an even sample of its better triangulated points."""
+    rows = np.flatnonzero(visible.view == view)
+    quality = visible.quality[rows]
+    rows = rows[quality >= _MIN_QUALITY_FRACTION * np.median(quality)]
+    return rows[spaced_indices(len(rows), _MAX_POSE_POINTS)]
