@@ -1,95 +1,91 @@
-"""One calibration of each camera for the whole scene, from a few well-conditioned groups."""
+"""Calibrating each camera once for the whole scene, from a few well-conditioned groups of views."""
 
 import logging
 from dataclasses import dataclass
-from itertools import islice
 from typing import Annotated
 
 import numpy as np
 from annotated_types import Ge
 
-from recon.core import Array, Calibrator, Cameras, Context, PairConfiguration, Scene, Tracks
-from recon.geometry.adjustment import Adjustment, adjust
-from recon.geometry.arrays import offsets_of
-from recon.geometry.bundle import Bundle
+from recon.core import Array, Calibrator, Cameras, Context, PairConfiguration, Scene
 from recon.geometry.estimation import focals_from_fundamentals
-from recon.plugins.calibrate.groups import choose_chunks, choose_groups, reconstruct_group
-from recon.plugins.common.calibration.camera_models import estimate_focal_std, required_intrinsics, select_camera_model
-from recon.plugins.common.mapping.registration import LOSS
+from recon.plugins.calibrate.evidence import Evidence
+from recon.plugins.calibrate.groups import PhotoGroups, VideoChunks
+from recon.plugins.calibrate.hypotheses import reconstruct_group
 
 log = logging.getLogger(__name__)
 
-_GROUPS_AT_ONCE = 2
-_ENOUGH_STD, _MAX_STD = 0.01, 0.05  # of the log focal length: to ask no more groups, and to count as calibrated
-_MAX_DISAGREEMENT = 0.15  # of a group's log focal length from the best-constrained group's
-_MIN_VIEWS = 4  # of a camera: one with fewer is calibrated within each local model
+_MIN_VIEWS = 4  # a camera with fewer is calibrated within each local model instead
+_GROUPS_PER_BATCH = 2  # reconstructed in parallel, before the evidence is looked at again
+_TARGET_FOCAL_STD = 0.01  # of a log focal length, for its camera to need no more groups
+_MAX_FOCAL_STD = 0.05  # of a log focal length, for its camera to count as calibrated
+_FULL_WEIGHT_INLIERS = 100  # the fundamental matrix of a pair with fewer counts for less
 
 
 @dataclass(frozen=True)
 class Auto(Calibrator):
-    """Reconstructs a few groups of photos, or chunks of a video, from several focal lengths each. The best models are
-    adjusted together, and choose the camera model. Views get a camera each only if a shared one fits them badly."""
+    """Estimates each camera's intrinsics once for the whole scene. It reconstructs a few groups of photos, or chunks of
+    a video, from several initial focal lengths each. Then it adjusts the best models together, and selects the camera
+    model. Views get a camera each only if a shared one fits them badly."""
 
     group_size: Annotated[int, Ge(4)] = 14
-    """The photos in a group."""
+    """The maximum number of photos in a group."""
     groups: Annotated[int, Ge(1)] = 12
-    """The most groups. It stops earlier once the focal lengths are known to 1%."""
+    """The maximum number of groups to reconstruct. It stops earlier once the focal lengths are known to 1%."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
-        cameras, video = _with_focals_from_pairs(scene).cameras, not len(scene.candidates)
-        shared = (np.bincount(scene.views.camera, minlength=len(cameras)) >= _MIN_VIEWS) & ~cameras.fixed
-        wanted, votes, models, weights = shared.copy(), np.zeros(len(cameras)), [], [np.zeros(len(cameras))]
-        groups = choose_chunks(scene, self.groups) if video else choose_groups(scene, wanted, self.group_size)
-        groups = islice(groups, self.groups)
-        while wanted.any() and (batch := list(islice(groups, _GROUPS_AT_ONCE))):
-            tasks = ((scene.group(views, video), views, cameras, scene.views.camera[views]) for views in batch)
-            for views, model in filter(None, context.map("calibrating", reconstruct_group, tasks)):
-                registered = np.bincount(scene.views.camera[views], model.registered, len(cameras))
-                if len(model.cameras) > len(cameras):
-                    votes += registered * cameras.assumed
-                elif model.registered.sum() > 2:
-                    votes -= registered
-                    models.append(model)
-                    weights.append(estimate_focal_std(model, LOSS).clip(1e-9) ** -2 * (registered > 0))
-            wanted &= (np.sum(weights, axis=0) < _ENOUGH_STD**-2) & (votes <= 0)  # `choose_groups` sees this change
+        cameras = _estimate_focals_from_pairs(scene)
+        view_counts = np.bincount(scene.views.camera, minlength=len(cameras))
+        eligible = (view_counts >= _MIN_VIEWS) & ~cameras.fixed
 
-        split = votes > 0
-        if models:
-            std = np.sum(weights, axis=0).clip(1e-9) ** -0.5
-            calibrated = shared & ~split & (std < _MAX_STD)
-            params = _adjust_together(models, np.array(weights[1:])).params
-            cameras = cameras.assign(calibrated, params=params[calibrated], calibrated=True)
-            for row in np.flatnonzero(calibrated):
-                log.debug("camera %d has a focal length of %.1f px, to %.1f%%", row, params[row, 0], 100 * std[row])
-        for row in np.flatnonzero(split):
-            log.debug("camera %d is split: a focal length for each view explains many more matches", row)
-        bundle = scene.bundle.replace(cameras=cameras).split_cameras(split, np.arange(len(scene.views)))
-        return _with_focals_from_pairs(scene.with_bundle(bundle))
+        evidence = self._reconstruct_groups(scene, context, cameras, eligible)
+        cameras = _calibrate_cameras(cameras, eligible & ~evidence.split, evidence)
+        scene = _split_cameras(scene.replace(cameras=cameras), evidence.split)
+        return scene.replace(cameras=_estimate_focals_from_pairs(scene))
+
+    def _reconstruct_groups(self, scene: Scene, context: Context, cameras: Cameras, wanted: Array) -> Evidence:
+        """Reconstruct batches of groups, until each wanted camera is known well enough or is to be split."""
+        is_video = not len(scene.candidates)
+        source = VideoChunks(len(scene.views), self.groups) if is_video else PhotoGroups(scene, self.group_size)
+        evidence = Evidence(cameras)
+        remaining = self.groups
+        while remaining and wanted.any():
+            batch = source.take(min(remaining, _GROUPS_PER_BATCH), wanted)
+            if not batch:
+                break
+            remaining -= len(batch)
+            tasks = ((scene.group(views, is_video), cameras, scene.views.camera[views]) for views in batch)
+            for result in context.map("calibrating", reconstruct_group, tasks):
+                if result is not None:
+                    evidence.add(*result)
+            wanted = wanted & (evidence.focal_std > _TARGET_FOCAL_STD) & ~evidence.split
+        return evidence
 
 
-def _with_focals_from_pairs(scene: Scene) -> Scene:
-    """Give the cameras that are not calibrated the focal lengths that the fundamental matrices suggest."""
+def _estimate_focals_from_pairs(scene: Scene) -> Cameras:
+    """Give each uncalibrated camera the focal length that the view graph's fundamental matrices suggest."""
     general = scene.candidates.select(scene.candidates.configuration == PairConfiguration.GENERAL)
-    pairs, weights = scene.views.camera[general.pairs], np.minimum(general.inliers / 100, 1)
-    focals = focals_from_fundamentals(scene.cameras, pairs, general.fundamental, weights)
-    return scene.replace(cameras=scene.cameras.with_focal(focals))
+    camera_pairs = scene.views.camera[general.pairs]
+    weights = np.minimum(general.inliers / _FULL_WEIGHT_INLIERS, 1)
+    focals = focals_from_fundamentals(scene.cameras, camera_pairs, general.fundamental, weights)
+    return scene.cameras.with_focal(focals)
 
 
-def _adjust_together(models: list[Bundle], weights: Array) -> Cameras:
-    """The cameras that best fit the models that agree. `weights` is (models, cameras): one over each variance."""
-    params = np.array([model.cameras.params for model in models])
-    cameras = models[0].cameras.replace(params=params[weights.argmax(0), np.arange(weights.shape[1])])
-    disagreement = [np.median(np.abs(np.log(m.cameras.focal / cameras.focal))[m.camera]) for m in models]
-    models = [
-        m for m, each in zip(models, disagreement, strict=True) if each <= max(_MAX_DISAGREEMENT, min(disagreement))
-    ]
-    starts = offsets_of([len(model.camera) for model in models])
-    bundle = Bundle(
-        np.concatenate([model.cam_from_world for model in models]),
-        np.concatenate([model.camera for model in models]),
-        cameras,
-        Tracks.concatenate([m.tracks.replace(view=m.tracks.view + at) for m, at in zip(models, starts, strict=False)]),
-    )
-    bundle = adjust(bundle, Adjustment(required_intrinsics(cameras), LOSS, 10, 1e-3))
-    bundle, free = select_camera_model(bundle, LOSS)
-    return adjust(bundle, Adjustment(free, LOSS, 15, 1e-3, name="calibration")).cameras
+def _calibrate_cameras(cameras: Cameras, eligible: Array, evidence: Evidence) -> Cameras:
+    """Set the intrinsics of the eligible cameras that the groups' models constrain, and mark them as calibrated."""
+    if not evidence.models:
+        return cameras
+    params = evidence.adjust_models_together().params
+    std = evidence.focal_std
+    calibrated = eligible & (std < _MAX_FOCAL_STD)
+    for row in np.flatnonzero(calibrated):
+        log.debug("camera %d has a focal length of %.1f px, to %.1f%%", row, params[row, 0], 100 * std[row])
+    return cameras.assign(calibrated, params=params[calibrated], calibrated=True)
+
+
+def _split_cameras(scene: Scene, split: Array) -> Scene:
+    """Give each view of the cameras in a mask a camera of its own."""
+    for row in np.flatnonzero(split):
+        log.debug("camera %d is split: a focal length for each view explains many more matches", row)
+    each_view = np.arange(len(scene.views))
+    return scene.with_bundle(scene.bundle.split_cameras(split, each_view))

@@ -1,1 +1,1 @@
-"""Intrinsics: their first estimate, the camera model, and which views share a camera."""
+"""Decisions on intrinsics from an adjusted model: each camera's model, and which views share a camera."""
