@@ -1,4 +1,4 @@
-"""The focal length, the camera model, and which views share a camera."""
+"""Calibration: the focal length, the camera model, and which views share a camera."""
 
 import numpy as np
 import pytest
@@ -14,54 +14,68 @@ from recon.plugins.common.calibration.camera_models import select_camera_model
 from recon.plugins.common.calibration.sharing import review_sharing
 
 LOSS = Loss("cauchy", 1.0)
+FOCAL_PARAMS = [0, 1]  # columns of `Cameras.params`
+K1_PARAMS = [4]
 
 
-def converge(truth, camera):
-    """The bundle as a pinhole model with these cameras explains it."""
-    start = truth.replace(camera=camera, cameras=Cameras.guessed((640, 480)).select(np.zeros(camera.max() + 1, int)))
-    count = len(start.cameras)
-    start = start.replace(cameras=start.cameras.with_focal(np.full(count, 500.0)).replace(assumed=np.ones(count, bool)))
-    return adjust(start, Adjustment(free_intrinsics(start.cameras, FOCAL), LOSS))
+def fit_pinhole_cameras(truth, camera):
+    """Adjust the bundle to convergence with assumed pinhole cameras, of which `camera` gives each view's."""
+    count = camera.max() + 1
+    cameras = Cameras.guessed((640, 480)).select(np.zeros(count, int))
+    cameras = cameras.with_focal(np.full(count, 500.0)).replace(assumed=np.ones(count, bool))
+    start = truth.replace(camera=camera, cameras=cameras)
+    return adjust(start, Adjustment(free_intrinsics(cameras, FOCAL), LOSS))
 
 
-def with_cameras(bundle, camera, column, values, seed):
+def observe_with_cameras(bundle, camera, columns, values, seed):
+    """Observe the bundle's points through one camera for each of `values`, which are set in these parameter columns."""
     cameras = bundle.cameras.select(np.zeros(len(values), int))
     params = cameras.params.copy()
-    params[:, column] = np.array(values)[:, None]
+    params[:, columns] = np.array(values)[:, None]
     return observe(bundle.replace(camera=camera, cameras=cameras.replace(params=params)), seed)
 
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("k1", [0, -0.15])
-def test_distortion_is_chosen_where_it_is_and_only_there(seed, k1):
-    one = np.zeros(8, int)
-    free = select_camera_model(converge(with_cameras(synthetic_bundle(seed), one, [4], [k1], seed), one), LOSS)[1]
-    assert free[0, FOCAL] and free[0, K1] == bool(k1) and not free[0, CX:].any()
+def test_k1_is_selected_only_for_a_camera_with_distortion(seed, k1):
+    camera = np.zeros(8, int)
+    truth = observe_with_cameras(synthetic_bundle(seed), camera, K1_PARAMS, [k1], seed)
+    _, chosen = select_camera_model(fit_pinhole_cameras(truth, camera), LOSS)
+    assert chosen[0, FOCAL]
+    assert chosen[0, K1] == bool(k1)
+    assert not chosen[0, CX:].any()
 
 
 def test_every_camera_of_a_large_scene_gets_the_distortion_that_it_needs():
-    camera, k1 = np.arange(360) % 30, np.tile([0, -0.15], 15)
-    truth = with_cameras(synthetic_bundle(0, views=360, points=600), camera, [4], k1, 0)
-    seen = np.random.default_rng(0).random(len(truth.tracks.view)) < 0.15
-    free = select_camera_model(converge(truth.replace(tracks=truth.tracks.observed(seen)), camera), LOSS)[1]
-    assert free[k1 < 0, K1].all()
+    camera = np.arange(360) % 30
+    k1 = np.tile([0, -0.15], 15)
+    truth = observe_with_cameras(synthetic_bundle(0, views=360, points=600), camera, K1_PARAMS, k1, 0)
+    kept = np.random.default_rng(0).random(len(truth.tracks.view)) < 0.15
+    truth = truth.replace(tracks=truth.tracks.observed(kept))
+    _, chosen = select_camera_model(fit_pinhole_cameras(truth, camera), LOSS)
+    assert chosen[k1 < 0, K1].all()
 
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(
-    ("focals", "cameras"),
-    [([500] * 12, 1), ([500] * 6 + [520] * 6, 2), ([500] * 11 + [650], 2), (np.linspace(420, 620, 12), 12)],
-    ids=["one camera", "a camera a folder", "one zoomed photo", "all zoomed"],
+    ("focals", "folders", "cameras"),
+    [
+        pytest.param([500] * 12, 1, 1, id="one camera"),
+        pytest.param([500] * 6 + [520] * 6, 2, 2, id="a camera for each folder"),
+        pytest.param([500] * 11 + [650], 1, 2, id="one photo at another focal length"),
+        pytest.param(np.linspace(420, 620, 12), 1, 12, id="every photo at its own focal length"),
+    ],
 )
-def test_views_share_a_camera_unless_they_differ(seed, focals, cameras):
-    truth = with_cameras(synthetic_bundle(seed, views=12), np.arange(12), [0, 1], focals, seed)
-    folder = np.arange(12) // 6 if focals[-1] == 520 else np.zeros(12, int)
-    found = review_sharing(converge(truth, np.zeros(12, int)), folder, LOSS)
-    assert len(found.cameras) == cameras
-    assert found.cameras.focal[found.camera] == pytest.approx(focals, rel=0.015)
+def test_views_share_a_camera_unless_their_intrinsics_differ(seed, focals, folders, cameras):
+    truth = observe_with_cameras(synthetic_bundle(seed, views=12), np.arange(12), FOCAL_PARAMS, focals, seed)
+    folder = np.repeat(np.arange(folders), 12 // folders)
+    shared = fit_pinhole_cameras(truth, np.zeros(12, int))
+    reviewed = review_sharing(shared, folder, LOSS)
+    assert len(reviewed.cameras) == cameras
+    assert reviewed.cameras.focal[reviewed.camera] == pytest.approx(focals, rel=0.015)
 
 
-def test_a_long_lens_is_calibrated_before_any_local_model(tmp_path):
+def test_a_long_focal_length_is_calibrated_before_any_local_model(tmp_path):
     walk = render(tmp_path, views=10, width=800, overlap=0.9, heading=30)
     for path in (walk / "images").iterdir():
         Image.open(path).crop((220, 165, 580, 435)).save(path, quality=95)

@@ -1,4 +1,4 @@
-"""Registering views, reconstructing a group, and undoing a bad model."""
+"""Registering views, reconstructing a group, and repairing a bad model."""
 
 import shutil
 
@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from support import report, rotation_errors, score, synthetic_bundle, true_poses
 
 from recon import pipelines
+from recon.core import Edges
 from recon.geometry.arrays import norm
 from recon.geometry.metrics import pair_errors
 from recon.geometry.poses import centres_of, exp_rotation, rotation_angle
@@ -26,20 +27,22 @@ TO_POSES = "source.folder retrieve.auto graph.auto calibrate.auto cluster.mst me
 
 @settings(max_examples=10)
 @given(seeds)
-def test_views_are_registered_despite_false_matches_and_a_stranger_is_not(seed):
+def test_views_are_registered_despite_false_matches_and_an_unrelated_view_is_not(seed):
     truth = calibrated(observe(synthetic_bundle(seed), seed))
     matches = match(truth, seed, outliers=0.15, lost=[7])
-    model = polish_model(matches, register_views(matches, keep_poses(truth, [0, 1, 2])))
+    model = register_views(matches, keep_poses(truth, [0, 1, 2]))
+    model = polish_model(matches, model)
     assert model.registered.tolist() == [True] * 7 + [False]
     assert rotation_errors(model.cam_from_world[:7], truth.cam_from_world[:7]).max() < 0.3
 
 
 @settings(max_examples=10)
 @given(seeds)
-def test_still_and_turning_views_are_registered(seed):
+def test_a_duplicate_view_and_a_pure_rotation_are_registered(seed):
     truth = synthetic_bundle(seed, views=6)
     poses = truth.cam_from_world.copy()
-    poses[4], poses[5] = poses[0], exp_rotation(np.array([0.02, 0.15, 0.1])) @ poses[0]
+    poses[4] = poses[0]
+    poses[5] = exp_rotation(np.array([0.02, 0.15, 0.1])) @ poses[0]
     truth = calibrated(observe(truth.replace(cam_from_world=poses), seed))
     model = reconstruct_incrementally(match(truth), truth.cameras, truth.camera)
     centres = centres_of(model.cam_from_world)
@@ -47,7 +50,7 @@ def test_still_and_turning_views_are_registered(seed):
     assert norm(centres[4:] - centres[0]).max() < 0.02 * norm(centres - centres[0]).max()
 
 
-def test_a_long_lens_does_not_turn_the_scene_inside_out():
+def test_depth_is_not_reversed_under_a_narrow_field_of_view():
     errors = []
     for seed in range(20):
         truth = synthetic_bundle(seed, views=5, params=(6000, 6000, 320, 240))
@@ -71,7 +74,8 @@ def test_the_global_model_undoes_a_bad_merge(merged, room, views):
     poses = scene.poses.cam_from_world.copy()
     poses[views, :, :3] = poses[views, :, :3] @ exp_rotation(np.array([0.3, 0.2, 0.1]))
     scene = scene.replace(poses=scene.poses.replace(cam_from_world=poses))
-    assert score(scene, room) < 85 and score(Global().run(scene, context), room) > 95
+    assert score(scene, room) < 85
+    assert score(Global().run(scene, context), room) > 95
 
 
 def test_a_local_model_that_others_contradict_is_dropped(merged, room):
@@ -81,25 +85,29 @@ def test_a_local_model_that_others_contradict_is_dropped(merged, room):
     poses[5:] = exp_rotation(np.array([0, 0, 0.4])) @ poses[5:]
     bad = model.replace(cam_from_local=poses)
     results = [
-        VerifiedLocalModel(m, scene.edges.pairs, scene.edges.weight, e) for m, e in ((bad, 0.01), (model, 0.001))
+        VerifiedLocalModel(bad, scene.edges.pairs, scene.edges.weight, 0.01),
+        VerifiedLocalModel(model, scene.edges.pairs, scene.edges.weight, 0.001),
     ]
     assert [each.model for each in select_consistent_models(results)] == [model]
 
-    edges = type(scene.edges).concatenate([scene.edges, scene.edges.replace(local=scene.edges.local + 1)])
+    edges = Edges.concatenate([scene.edges, scene.edges.replace(local=scene.edges.local + 1)])
     scene = Global().run(scene.replace(locals=(bad, model), edges=edges), context)
     truth = true_poses(scene.views, room)
-    assert [pair_errors(m.cam_from_local, truth[m.view]).max() < 3 for m in scene.locals] == [True]
+    (kept,) = scene.locals
+    assert pair_errors(kept.cam_from_local, truth[kept.view]).max() < 3
 
 
 @pytest.mark.parametrize("name", ["gluemap-fast", "gluemap"])
-def test_duplicate_photos_and_turns_on_a_tripod_are_registered(photos, name):
+def test_duplicate_photos_and_rotations_on_a_tripod_are_registered(photos, name):
     shutil.copy(photos / "000004.jpg", photos / "copy.jpg")
-    intrinsics, image = np.array([[432, 0, 239.5], [0, 432, 179.5], [0, 0, 1]]), cv2.imread(str(photos / "000004.jpg"))
+    intrinsics = np.array([[432, 0, 239.5], [0, 432, 179.5], [0, 0, 1]])
+    image = cv2.imread(str(photos / "000004.jpg"))
     for degrees in (6, 12):
         homography = intrinsics @ exp_rotation(np.radians([0, degrees, 0])) @ np.linalg.inv(intrinsics)
-        cv2.imwrite(str(photos / f"turn{degrees}.jpg"), cv2.warpPerspective(image, homography, (480, 360)))
+        cv2.imwrite(str(photos / f"rotated{degrees}.jpg"), cv2.warpPerspective(image, homography, (480, 360)))
     scene = pipelines.run(name, photos)
-    poses, centres = scene.poses.cam_from_world, centres_of(scene.poses.cam_from_world)
+    poses = scene.poses.cam_from_world
+    centres = centres_of(poses)
     assert report(photos / "recon")["verdict"] == "sound"
     assert rotation_angle(poses[10:, :, :3], poses[4, :, :3]) == pytest.approx([0, 6, 12], abs=0.1)
     assert norm(centres[10:] - centres[4]).max() < 0.02 * norm(centres[5] - centres[4])

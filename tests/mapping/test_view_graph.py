@@ -1,4 +1,4 @@
-"""The view graph's index, and what a pair's matches are taken for."""
+"""The view graph's index, and the verification and classification of its pairs."""
 
 import numpy as np
 import pytest
@@ -18,15 +18,20 @@ seeds = st.integers(0, 2**32)
 
 
 @given(seeds, st.integers(0, 12))
-def test_the_index_finds_what_a_search_does(seed, size):
+def test_the_index_finds_the_same_rows_as_a_linear_search(seed, size):
     rng = np.random.default_rng(seed)
-    every = np.column_stack(np.triu_indices(12, 1))
-    edges, views = rng.permutation(every)[: seed % 40], rng.permutation(12)[:size]
-    graph, inside = Candidates.untried(edges, np.ones(len(edges))), np.isin(edges, views)
+    all_pairs = np.column_stack(np.triu_indices(12, 1))
+    edges = rng.permutation(all_pairs)[: seed % 40]
+    views = rng.permutation(12)[:size]
+    graph = Candidates.untried(edges, np.ones(len(edges)))
+
+    inside = np.isin(edges, views)
     assert graph.rows_around(views).tolist() == np.flatnonzero(inside.any(1)).tolist()
     assert graph.rows_within(views).tolist() == np.flatnonzero(inside.all(1)).tolist()
+
     listed = edges.tolist()
-    assert graph.rows_of(every[:, ::-1]).tolist() == [listed.index(p) if p in listed else -1 for p in every.tolist()]
+    expected = [listed.index(pair) if pair in listed else -1 for pair in all_pairs.tolist()]
+    assert graph.rows_of(all_pairs[:, ::-1]).tolist() == expected
 
 
 @given(seeds, st.integers(2, 15))
@@ -34,8 +39,11 @@ def test_an_edge_is_on_a_path_if_the_ends_fall_apart_without_it(seed, count):
     rng = np.random.default_rng(seed)
     tree = np.array([(rng.integers(node), node) for node in range(1, count)])
     ends = rng.integers(count, size=(2, 2))
-    cut = [np.ptp(label_components(count, np.delete(tree, edge, 0))[ends], axis=1).any() for edge in range(len(tree))]
-    assert on_paths(count, tree, ends).tolist() == cut
+    separates = []
+    for edge in range(len(tree)):
+        component = label_components(count, np.delete(tree, edge, 0))
+        separates.append((component[ends[:, 0]] != component[ends[:, 1]]).any())
+    assert on_paths(count, tree, ends).tolist() == separates
 
 
 @given(seeds)
@@ -47,9 +55,10 @@ def test_epipolar_errors_tell_true_matches_from_false_ones(seed):
 
 @pytest.mark.parametrize("expected", [PairConfiguration.GENERAL, PairConfiguration.PLANAR, PairConfiguration.ROTATION])
 @pytest.mark.parametrize("seed", range(3))
-def test_a_pair_is_general_planar_or_a_rotation(expected, seed):
+def test_a_pair_is_general_planar_or_a_pure_rotation(expected, seed):
     bundle = synthetic_bundle(seed, views=2)
-    first, xyz = np.column_stack([np.eye(3), [0, 0, 5]]), bundle.tracks.xyz.copy()
+    xyz = bundle.tracks.xyz.copy()
+    first = np.column_stack([np.eye(3), [0, 0, 5]])
     second = exp_rotation(np.array([0.05, 0.2, 0])) @ first
     if expected != PairConfiguration.ROTATION:
         second[:, 3] -= [1.5, 0, 0]
@@ -61,13 +70,20 @@ def test_a_pair_is_general_planar_or_a_rotation(expected, seed):
     assert classify_pair(geometry, bundle.cameras.select([0, 0])) == expected
 
 
-def test_each_pair_is_verified_once_and_its_status_says_how_that_went(room, monkeypatch):
-    calls, verify = [], two_view_geometry.verify_matches
-    monkeypatch.setattr(two_view_geometry, "verify_matches", lambda *given: calls.append(given) or verify(*given))
+def test_each_pair_is_verified_once_and_its_status_records_the_result(room, monkeypatch):
+    calls = []
+    verify_matches = two_view_geometry.verify_matches
+
+    def record_call(*arguments):
+        calls.append(arguments)
+        return verify_matches(*arguments)
+
+    monkeypatch.setattr(two_view_geometry, "verify_matches", record_call)
     steps = "source.folder retrieve.auto graph.auto calibrate.auto cluster.mst merge.hierarchical link.global"
     with running_on(room) as context:
         graph = after(context, *steps.split()).candidates
-    assert not graph.effort.any() and len(calls) == (graph.status != PairStatus.UNTRIED).sum()
+    assert not graph.effort.any()
+    assert len(calls) == (graph.status != PairStatus.UNTRIED).sum()
     assert graph.verified[np.diff(graph.pairs)[:, 0] == 1].all()
     assert ((graph.inliers > 0) == (graph.status >= PairStatus.VERIFIED)).all()
     assert ((graph.inliers > 0) == graph.fundamental.any((1, 2))).all()
