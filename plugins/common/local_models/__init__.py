@@ -1,1 +1,1 @@
-"""Working with local models: their depth grids, covisibility, and motion averaging."""
+"""Working with local models: their depth grids, scale, alignment, covisibility and motion averaging."""
