@@ -1,1 +1,1 @@
-"""Steps that make verified local models."""
+"""Steps that split the views into groups and reconstruct a verified local model of each."""

@@ -1,4 +1,4 @@
-"""MST clustering (Preferred Networks, 2026): few groups, tied together by the most trusted pairs alone."""
+"""MST clustering (Preferred Networks, 2026): few groups, connected by the most confident pairs alone."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -6,52 +6,71 @@ from typing import Annotated
 import numpy as np
 from annotated_types import Ge
 
-from recon.core import Clusterer, Context, Scene
+from recon.core import Array, Clusterer, Context, Scene
 from recon.geometry.graphs import diameter, spanning_tree
 from recon.plugins.common.pairs.doppelgangers import CLUSTER_SIZE, OVERLAP, confidence_weights, suspect_doppelgangers
 from recon.plugins.common.pairs.neighbourhoods import Neighbours, cover_with_stars
 from recon.plugins.common.pairs.partition import partition_forest
 from recon.plugins.common.pairs.view_graph import match_best_candidates
-from recon.plugins.common.verification.inference import (
-    NOISE_RAY_ERROR,
-    VerifiedLocalModel,
-    infer,
-    select_consistent_models,
-    with_models,
-)
-from recon.plugins.common.verification.reconnection import reconnect_local_models
+from recon.plugins.common.verification.checks import VerifiedLocalModel, select_consistent_models
+from recon.plugins.common.verification.inference import infer, with_models
+from recon.plugins.common.verification.ray_errors import NOISE_RAY_ERROR
+from recon.plugins.common.verification.reconnection import grow_group, reconnect_local_models
+
+_MIN_STAR_OVERLAP_VIEWS = 2  # the room that a star leaves in its group for the views of its neighbours
 
 
 @dataclass(frozen=True)
 class Mst(Clusterer):
-    """Cuts a maximum spanning tree of the views into overlapping local graphs."""
+    """Cuts a maximum spanning tree of the view graph into overlapping groups, and reconstructs each."""
 
     cluster_size: Annotated[int, Ge(4)] = CLUSTER_SIZE
-    """The most views in a cluster, within which the judge checks the tree's edges."""
+    """The maximum number of views in a cluster, within which the judge checks the tree's edges for doppelgangers."""
     local_size: Annotated[int, Ge(4)] = 24
-    """The most views in a local graph, which the backbone reconstructs."""
+    """The maximum number of views in a group that the backbone reconstructs."""
     overlap: Annotated[int, Ge(2)] = OVERLAP
-    """The views that neighbouring groups share, up to half of a group."""
+    """The number of views that neighbouring groups have in common, up to half of a group."""
     max_diameter: Annotated[int, Ge(2)] = 3
-    """A wider local graph is split into stars, unless its matches already fit it to within their noise."""
+    """A group whose graph has a larger diameter, in edges, is split into stars and reconstructed again, unless its
+    matches already fit its model to within their noise."""
     neighbours: Annotated[int, Ge(1)] = 5
-    """The fewest candidates to have matched for each view. Those that the `graph` step matched count."""
+    """The minimum number of candidate pairs to match for each view, counting those that the `graph` step matched."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
         scene = match_best_candidates(scene, context, self.neighbours)
         scene = suspect_doppelgangers(scene, context, self.cluster_size, self.overlap)
-        count, pairs, weights = len(scene.views), scene.candidates.pairs, confidence_weights(scene.candidates)
-        tree = spanning_tree(count, pairs, weights)
-        groups = partition_forest(count, pairs[tree], weights[tree], self.local_size, self.overlap)
-        models = [part for each in infer(scene, context, groups) if each for part in self._narrow(scene, context, each)]
-        return reconnect_local_models(with_models(scene, select_consistent_models(models)), context, self.local_size)
+        groups = self._partition_tree(scene)
+        results = infer(scene, context, groups)
+        results = self._split_wide_models(scene, context, results)
+        scene = with_models(scene, select_consistent_models(results))
+        return reconnect_local_models(scene, context, self.local_size)
 
-    def _narrow(self, scene: Scene, context: Context, found: VerifiedLocalModel) -> list[VerifiedLocalModel | None]:
-        """A local graph as it is, or if it is wide and rough, overlapping stars in its place."""
-        views, local = np.unique(found.pairs, return_inverse=True)
-        if found.error <= NOISE_RAY_ERROR or diameter(len(views), local.reshape(-1, 2)) <= self.max_diameter:
-            return [found]
-        neighbours = Neighbours(len(scene.views), found.pairs, found.weight)
-        stars = cover_with_stars(found.pairs, self.local_size - 2)
-        sizes = [min(len(star) + self.overlap, self.local_size) for star in stars]
-        return infer(scene, context, [np.sort(neighbours.padded(*each)) for each in zip(stars, sizes, strict=True)])
+    def _partition_tree(self, scene: Scene) -> list[Array]:
+        """Cut the maximum spanning tree of the view graph into overlapping groups."""
+        count = len(scene.views)
+        pairs = scene.candidates.pairs
+        weights = confidence_weights(scene.candidates)
+        tree = spanning_tree(count, pairs, weights)
+        return partition_forest(count, pairs[tree], weights[tree], self.local_size, self.overlap)
+
+    def _split_wide_models(
+        self, scene: Scene, context: Context, results: list[VerifiedLocalModel | None]
+    ) -> list[VerifiedLocalModel | None]:
+        """Replace each model that is both wide and inexact by the models of overlapping stars."""
+        narrow: list[VerifiedLocalModel | None] = []
+        for result in filter(None, results):
+            if result.error <= NOISE_RAY_ERROR or _graph_diameter(result) <= self.max_diameter:
+                narrow.append(result)
+            else:
+                narrow += infer(scene, context, self._split_into_stars(scene, result))
+        return narrow
+
+    def _split_into_stars(self, scene: Scene, result: VerifiedLocalModel) -> list[Array]:
+        neighbours = Neighbours(len(scene.views), result.pairs, result.weight)
+        stars = cover_with_stars(result.pairs, self.local_size - _MIN_STAR_OVERLAP_VIEWS)
+        return [grow_group(neighbours, star, min(len(star) + self.overlap, self.local_size)) for star in stars]
+
+
+def _graph_diameter(result: VerifiedLocalModel) -> int:
+    views, rows = np.unique(result.pairs, return_inverse=True)
+    return diameter(len(views), rows.reshape(-1, 2))

@@ -1,4 +1,4 @@
-"""No clustering."""
+"""No clustering: one local model of the whole scene."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -10,18 +10,19 @@ from recon.core import Clusterer, Context, InputError, Scene
 from recon.plugins.common.pairs.view_graph import match_best_candidates
 from recon.plugins.common.verification.inference import infer, with_models
 
-_MOST_VIEWS = 300
+_MAX_VIEWS = 300  # that the backbone is asked to reconstruct at once
 
 
 @dataclass(frozen=True)
 class Single(Clusterer):
-    """All the views in one group."""
+    """Reconstructs all the views as one group. It takes at most 300 views."""
 
     neighbours: Annotated[int, Ge(1)] = 6
-    """The fewest candidates to have matched for each view. Those that the `graph` step matched count."""
+    """The minimum number of candidate pairs to match for each view, counting those that the `graph` step matched."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
-        if len(scene.views) > _MOST_VIEWS:
-            raise InputError(f"cluster.single takes at most {_MOST_VIEWS} views. Use cluster=mst.")
+        if len(scene.views) > _MAX_VIEWS:
+            raise InputError(f"cluster.single takes at most {_MAX_VIEWS} views. Use cluster=mst.")
         scene = match_best_candidates(scene, context, self.neighbours)
-        return with_models(scene, infer(scene, context, [np.arange(len(scene.views))]))
+        all_views = np.arange(len(scene.views))
+        return with_models(scene, infer(scene, context, [all_views]))

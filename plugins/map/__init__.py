@@ -1,1 +1,1 @@
-"""Steps that map straight from candidates."""
+"""Steps that go straight from candidate pairs to poses and tracks, without local models."""

@@ -1,1 +1,1 @@
-"""Steps that join local models."""
+"""Steps that merge local models into global poses."""

@@ -8,7 +8,8 @@ from recon.plugins.common.local_models.averaging import average_intrinsics, aver
 
 @dataclass(frozen=True)
 class Averaging(Merger):
-    """Averages intrinsics, rotations, then centres with one scale for each local model."""
+    """Averages the local models: first their intrinsics, then the rotations, then the camera centres together with one
+    scale for each model."""
 
     changes = ("cameras",)
 
