@@ -1,1 +1,1 @@
-"""Steps that find more edges and views."""
+"""Steps that add edges and register more views after a merge."""
