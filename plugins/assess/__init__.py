@@ -1,1 +1,1 @@
-"""Steps that judge the finished model."""
+"""Steps that flag unreliable views and give the verdict on the finished model."""

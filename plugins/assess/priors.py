@@ -7,23 +7,32 @@ from recon.geometry.poses import invert
 from recon.plugins.common.adjustment.anchors import MAX_PRIOR_SIGMAS, find_anchors
 from recon.plugins.common.adjustment.known_poses import align_to_known_poses, pose_errors
 
-_ROUNDING = 1e-5  # radians, or units of the known poses
+_ROUNDING_ERROR = 1e-5  # that even a fixed pose is allowed, in radians or in the units of the known poses
+_MAJORITY_FRACTION = 0.5  # of the known poses, that must fail as given and fit when inverted
+
+
+def has_known_pose(scene: Scene) -> Array:
+    """(views,) mask the views whose pose the user gave."""
+    return np.isfinite(scene.views.known_pose[:, 0, 0])
 
 
 def find_misfits(scene: Scene) -> Array:
-    """(views,) which registered views have a known pose that the images contradict, or are too far from its prior."""
-    given = scene.views.known_pose
-    judged = np.isfinite(given[:, 0, 0]) & scene.poses.posed
-    if not judged.any():
-        return judged
-    errors = pose_errors(align_to_known_poses(scene).poses.cam_from_world, given)
-    return judged & (errors > MAX_PRIOR_SIGMAS * scene.views.pose_std + _ROUNDING).any(1)
+    """(views,) mask the registered views that are farther from their known poses than the priors allow."""
+    comparable = has_known_pose(scene) & scene.poses.posed
+    if not comparable.any():
+        return comparable
+    aligned = align_to_known_poses(scene)
+    errors = pose_errors(aligned.poses.cam_from_world, scene.views.known_pose)
+    max_errors = MAX_PRIOR_SIGMAS * scene.views.pose_std + _ROUNDING_ERROR
+    return comparable & (errors > max_errors).any(1)
 
 
 def inverted_poses_fit(scene: Scene, misfits: Array) -> bool:
-    """Whether most of the known poses are misfits, and would fit if they were read as camera-to-world."""
-    judged = np.isfinite(scene.views.known_pose[:, 0, 0]) & scene.poses.posed
-    if misfits.sum() <= judged.sum() / 2:
+    """Whether most known poses are among the (views,) `misfits`, and would fit if read as camera-to-world."""
+    comparable = has_known_pose(scene) & scene.poses.posed
+    if misfits.sum() <= _MAJORITY_FRACTION * comparable.sum():
         return False
-    inverted = scene.replace(views=scene.views.replace(known_pose=invert(scene.views.known_pose)))
-    return bool(find_anchors(inverted)[judged].mean() > max(find_anchors(scene)[judged].mean(), 0.5))
+    inverted_views = scene.views.replace(known_pose=invert(scene.views.known_pose))
+    fraction_inverted = find_anchors(scene.replace(views=inverted_views))[comparable].mean()
+    fraction_as_given = find_anchors(scene)[comparable].mean()
+    return bool(fraction_inverted > max(fraction_as_given, _MAJORITY_FRACTION))
