@@ -11,10 +11,16 @@ from recon.pipelines.testing import after, running_on
 TO_POSES = "source.folder retrieve.auto cluster.mst merge.hierarchical"
 
 
+def largest_model_errors(scene, folder):
+    """The rotation error of each view of the largest model, in degrees."""
+    views = scene.poses.models[0]
+    return rotation_errors(scene.poses.cam_from_world[views], true_poses(scene.views, folder)[views])
+
+
 def flags_of_wrong_views(scene, folder):
-    """What the report says of each view of the first model that is over 5 degrees off."""
-    views, flags = scene.poses.models[0], {view["name"]: view["flag"] for view in report(folder / "recon")["views"]}
-    wrong = views[rotation_errors(scene.poses.cam_from_world[views], true_poses(scene.views, folder)[views]) > 5]
+    """The report's flag for each view of the largest model that is over 5 degrees off."""
+    flags = {view["name"]: view["flag"] for view in report(folder / "recon")["views"]}
+    wrong = scene.poses.models[0][largest_model_errors(scene, folder) > 5]
     return [flags[name] for name in scene.views.name[wrong]]
 
 
@@ -33,27 +39,25 @@ def test_capture_order_settles_what_the_matches_cannot_and_else_the_report_says_
 
 
 @pytest.fixture(scope="module")
-def strung(tmp_path_factory):
+def sparse_walk(tmp_path_factory):
     """A walk on which three views seldom see one point."""
-    return render(tmp_path_factory.mktemp("strung"), views=12, width=480, overlap=0.4, heading=45, seed=2)
+    return render(tmp_path_factory.mktemp("sparse"), views=12, width=480, overlap=0.4, heading=45, seed=2)
 
 
-def test_rescue_places_more_views(strung, tmp_path):
-    before, after = (
-        run_steps(TO_POSES + more, strung, tmp_path) for more in ("", " link.rescue tracks.geosift refine.schur")
-    )
-    views = after.poses.models[0]
-    assert len(views) > len(before.poses.models[0]) and after.poses.posed.sum() >= before.poses.posed.sum() + 3
-    assert rotation_errors(after.poses.cam_from_world[views], true_poses(after.views, strung)[views]).max() < 1
+def test_rescue_registers_more_views(sparse_walk, tmp_path):
+    merged = run_steps(TO_POSES, sparse_walk, tmp_path)
+    rescued = run_steps(f"{TO_POSES} link.rescue tracks.geosift refine.schur", sparse_walk, tmp_path)
+    assert len(rescued.poses.models[0]) > len(merged.poses.models[0])
+    assert rescued.poses.posed.sum() >= merged.poses.posed.sum() + 3
+    assert largest_model_errors(rescued, sparse_walk).max() < 1
 
 
 def test_measured_depth_gives_poses_and_scale(tmp_path):
     walk = render(tmp_path, views=10, width=480, overlap=0.45)
     scene = pipelines.run("gluemap-fast", walk, depth=walk / "depth")
     assert score(scene, walk) > 85
-    assert scale_of(align_cameras(scene.poses.cam_from_world, true_poses(scene.views, walk))) == pytest.approx(
-        1, abs=0.02
-    )
+    truth_from_world = align_cameras(scene.poses.cam_from_world, true_poses(scene.views, walk))
+    assert scale_of(truth_from_world) == pytest.approx(1, abs=0.02)
 
 
 @pytest.mark.parametrize(
@@ -62,7 +66,8 @@ def test_measured_depth_gives_poses_and_scale(tmp_path):
 def test_views_that_repeated_tiles_misplace_are_flagged(tmp_path, name, width, repeat, seed):
     tiled = render(tmp_path, views=12, width=width, overlap=0.7, heading=20, repeat=repeat, seed=seed)
     scene = pipelines.run(name, tiled)
-    assert len(scene.poses.models[0]) > 6 and all(flags_of_wrong_views(scene, tiled))
+    assert len(scene.poses.models[0]) > 6
+    assert all(flags_of_wrong_views(scene, tiled))
 
 
 @pytest.mark.parametrize(
@@ -73,7 +78,7 @@ def test_views_that_repeated_tiles_misplace_are_flagged(tmp_path, name, width, r
     ],
     ids=["a lone panel", "false points on tiles"],
 )
-def test_a_view_that_sees_few_known_points_is_placed_right(tmp_path, options):
+def test_a_view_that_sees_few_known_points_is_registered_correctly(tmp_path, options):
     walk = render(tmp_path, overlap=0.7, **options)
     assert score(pipelines.run("gluemap-fast", walk), walk) > 98
 
@@ -96,8 +101,6 @@ def test_a_walk_that_drifts_along_blank_walls_is_not_called_sound(tmp_path):
 
 def test_patches_halve_the_error(room):
     with running_on(room) as context:
-        errors = [
-            after(context, *f"{TO_POSES} tracks.sift {more} refine.schur".split()).bundle.errors
-            for more in ("", "refine.patches")
-        ]
-    assert np.median(errors[1]) < np.median(errors[0]) / 2
+        plain = after(context, *TO_POSES.split(), "tracks.sift", "refine.schur")
+        with_patches = after(context, *TO_POSES.split(), "tracks.sift", "refine.patches", "refine.schur")
+    assert np.median(with_patches.bundle.errors) < np.median(plain.bundle.errors) / 2

@@ -24,10 +24,14 @@ def test_fixed_intrinsics_stay_fixed(walk, tmp_path, name):
 
 def test_a_fixed_camera_stays_fixed_beside_a_free_one(walk, tmp_path):
     truth = read_model(walk / "truth")
-    some = truth.bundle.replace(cam_from_world=truth.poses.cam_from_world[:3], camera=truth.views.camera[:3])
-    write_model(tmp_path / "known", some, truth.views.name[:3])
-    options = {"known": tmp_path / "known", "trust_poses": "ignore", "cameras": "each"}
-    scene = pipelines.run("glomap", walk, tmp_path / "out", options={f"source.auto.{k}": v for k, v in options.items()})
+    first_three = truth.bundle.replace(cam_from_world=truth.poses.cam_from_world[:3], camera=truth.views.camera[:3])
+    write_model(tmp_path / "known", first_three, truth.views.name[:3])
+    options = {
+        "source.auto.known": tmp_path / "known",
+        "source.auto.trust_poses": "ignore",
+        "source.auto.cameras": "each",
+    }
+    scene = pipelines.run("glomap", walk, tmp_path / "out", options=options)
     assert (scene.cameras.params[scene.views.camera[:3]] == truth.cameras.params).all()
     assert report(tmp_path / "out")["error"] < 0.5
 
@@ -36,7 +40,9 @@ def test_a_fixed_camera_stays_fixed_beside_a_free_one(walk, tmp_path):
 def test_each_model_fits_its_own_points(walk, tmp_path, name):
     shutil.copytree(walk / "images", tmp_path / "photos/first")
     other = render(tmp_path / "other", views=5, width=480, seed=7)
-    for path in (other / "images").iterdir():  # cropped to the same size, and so with a longer lens
+    for path in (other / "images").iterdir():  # cropped to the same size, and so with a longer focal length
         Image.open(path).crop((40, 30, 440, 330)).save(tmp_path / "photos" / path.name, quality=95)
     pipelines.run(name, tmp_path / "photos", tmp_path / "out", options={"source.auto.cameras": "shared"})
-    assert all(read_model(tmp_path / f"out/sparse/{index}").bundle.errors.mean() < 0.5 for index in range(2))
+    for index in range(2):
+        model = read_model(tmp_path / f"out/sparse/{index}")
+        assert model.bundle.errors.mean() < 0.5
