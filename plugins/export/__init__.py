@@ -1,1 +1,1 @@
-"""Steps that write files."""
+"""Exporters: the steps that write a finished scene in the formats of other tools, and the report."""

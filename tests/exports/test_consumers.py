@@ -64,10 +64,12 @@ def test_dense_leaves_out_what_every_view_masks(scene):
 
 
 def test_coordinates_as_large_as_utm_lose_nothing(scene):
-    out, truth = scene / "recon", read_model(scene / "truth")
+    out = scene / "recon"
+    truth = read_model(scene / "truth")
     poses = move_cameras(pose(np.eye(3), UTM), truth.poses.cam_from_world)
     write_model(scene.parent / "known", truth.bundle.replace(cam_from_world=poses), truth.views.name)
-    options, exports = {"source.auto.known": scene.parent / "known"}, ["ply", "dense", "nerfstudio", "splat"]
+    options = {"source.auto.known": scene.parent / "known"}
+    exports = ["ply", "dense", "nerfstudio", "splat"]
     result = pipelines.run("gluemap-fast", scene, options=options, depth=scene / "depth", export=exports)
     points = read_model(out).tracks.xyz
     assert np.abs(read_points(out / "ply/0.ply") - points).max() < 1e-6

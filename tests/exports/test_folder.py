@@ -38,7 +38,8 @@ def double_and_shift(model):
 
 
 def test_exports_of_an_earlier_model_go_and_the_users_files_stay(scene):
-    out, last = scene / "recon", (scene / "images/000005.jpg").rename(scene.parent / "last.jpg")
+    out = scene / "recon"
+    last = (scene / "images/000005.jpg").rename(scene.parent / "last.jpg")
     pipelines.run("gluemap-fast", scene, export=["splat", "ply", "colmap-text"])
     pipelines.export("tum", out)
     (out / "splat/trained.txt").write_text("mine")
@@ -84,7 +85,7 @@ def test_an_edited_model_is_the_one_exported(scene):
     assert np.array_equal(read_model(out / "sparse/0").tracks.xyz, edited.tracks.xyz)
 
 
-def test_an_edited_model_of_turned_photos_keeps_its_fit(scene):
+def test_an_edited_model_of_rotated_photos_keeps_its_fit(scene):
     shutil.rmtree(scene / "masks")
     for path in sorted((scene / "images").iterdir())[::3]:
         exif = Image.Exif()
@@ -107,7 +108,9 @@ def test_a_changed_photo_or_mask_is_refused_by_name(scene, file, name):
 
 
 def test_a_later_export_has_the_runs_tools_and_options(scene, monkeypatch):
-    out, asked, estimate = scene / "recon", set(), Stereo.estimate
+    out = scene / "recon"
+    asked = set()
+    estimate = Stereo.estimate
     options = {"depth.stereo.megapixels": 0.01, "export.dense.agreeing": 0}
     pipelines.run("gluemap-fast", scene, options=options, export=["dense"])
     written = (out / "dense/0.ply").read_bytes()
@@ -129,10 +132,12 @@ def test_an_export_does_without_tools_that_it_does_not_use(scene):
 
 
 def test_a_text_export_that_runs_out_of_space_is_an_error(scene):
-    resource, out = pytest.importorskip("resource"), scene / "recon"
+    resource = pytest.importorskip("resource")
+    out = scene / "recon"
     pipelines.export("colmap-text", out)
     before = {path: path.read_bytes() for path in (out / "text/0").iterdir()}
-    limits, handler = resource.getrlimit(resource.RLIMIT_FSIZE), signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (max(map(len, before.values())) - 100, limits[1]))
     try:
         with pytest.raises(InputError, match=os.strerror(errno.EFBIG)):
@@ -203,7 +208,8 @@ def released(tmp_path):
 
 
 def test_every_export_works_from_a_folder_of_format_1(released):
-    before, model = report(released), read_model(released)
+    before = report(released)
+    model = read_model(released)
     for name in installed().stages["export"]:
         pipelines.export(name, released)
     facts = report(released)

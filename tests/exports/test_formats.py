@@ -1,3 +1,5 @@
+"""Each export, checked by its geometry against the images and the model."""
+
 import json
 
 import numpy as np
@@ -19,7 +21,7 @@ EXPORTS = ["splat", "nerfstudio", "openmvs", "ply", "tum", "kitti", "colmap-text
 
 @pytest.fixture(scope="module")
 def out(tmp_path_factory):
-    """Every export of sideways photos with awkward names, through a distorting, off-centre lens."""
+    """Every export of sideways photos with awkward names, from a distorting, off-centre camera."""
     folder = tmp_path_factory.mktemp("exports")
     room, poses = Rendered(views=8).layout()
     for index, pose in enumerate(poses):

@@ -63,7 +63,8 @@ def test_without_gps_no_position_is_stored(located):
     (located / "images/000005.jpg").rename(located / "images/000005 copy.jpg")  # so that text/ has copies
     options = {"refine.level.gps": False}
     pipelines.run("gluemap-fast", located, options=options, export=["colmap-text"])
-    out, tags = located / "recon", Image.open(located / "images/000000.jpg").getexif().get_ifd(ExifTags.IFD.GPSInfo)
+    out = located / "recon"
+    tags = Image.open(located / "images/000000.jpg").getexif().get_ifd(ExifTags.IFD.GPSInfo)
     latitude = np.float64(sum(float(part) / 60**place for place, part in enumerate(tags[2])))
     assert "latitude" not in (out / "report.json").read_text()
     assert not [

@@ -1,9 +1,11 @@
+"""report.json, and report.html in a browser."""
+
 import os
 import shutil
 
 import pytest
 from selenium import webdriver
-from selenium.webdriver.observation_counts.ui import WebDriverWait
+from selenium.webdriver.support.ui import WebDriverWait
 from support import report
 
 from recon import pipelines
@@ -21,7 +23,8 @@ def browser(tmp_path):
     options.binary_location = shutil.which("chromium")
     flags = "headless disable-quic no-first-run disable-background-networking disable-component-update disable-sync"
     flags += " use-angle=swiftshader enable-unsafe-swiftshader window-size=1200,900"
-    flags += " no-sandbox" * (hasattr(os, "geteuid") and os.geteuid() == 0)
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        flags += " no-sandbox"
     for flag in [*flags.split(), f"user-data-dir={tmp_path / 'profile'}"]:
         options.add_argument(f"--{flag}")
     with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
@@ -37,14 +40,15 @@ def test_the_facts_of_a_sound_run(finished):
 
 
 def test_the_page_draws_the_model_and_keeps_names_as_text(photos, browser, monkeypatch):
-    read, rows = Auto.run, Inventory.of(["a.cr2", f"{MARKUP}.cr2"], reason="it is a RAW file")
+    read = Auto.run
+    rows = Inventory.of(["a.cr2", f"{MARKUP}.cr2"], reason="it is a RAW file")
     monkeypatch.setattr(Auto, "run", lambda *arguments: read(*arguments).replace(inputs=rows))
     (photos / "000009.jpg").rename(photos / f"z{MARKUP}.jpg")
     (photos / f"{MARKUP}.png").touch()
     pipelines.run("gluemap-fast", photos)
     browser.get((photos / "recon/report.html").as_uri())
     WebDriverWait(browser, 60).until(lambda _: browser.find_elements("css selector", "#scene canvas"))
-    assert f"{MARKUP}.png" in browser.find_element("id", "left-out").text
+    assert f"{MARKUP}.png" in browser.find_element("id", "unregistered").text
     assert browser.find_element("id", "files").text == f"a.cr2, {MARKUP}.cr2 it is a RAW file"
     assert browser.execute_script("return byId('scene').data[0].x.length") > 500
 

@@ -1,1 +1,1 @@
-"""A finished scene as exports and messages need it."""
+"""Reading a finished scene, for exports and messages: its separate models, its errors, and why views are missing."""
