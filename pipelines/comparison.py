@@ -1,4 +1,4 @@
-"""Running several pipelines, or variants of one, side by side."""
+"""Running several pipelines, or variants of one, on the same scene."""
 
 import re
 import time
@@ -6,12 +6,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from recon.core import NothingReconstructed
+from recon.core import NothingReconstructed, Scene
 from recon.pipelines.evaluation import evaluate
 from recon.pipelines.progress import Progress
 from recon.pipelines.runner import Location, output_folder, prepare, run
 from recon.plugins.common.formats.colmap_reading import read_model
-from recon.plugins.common.results.models import real_bundle
+from recon.plugins.common.results.models import mean_error, real_bundle
 
 
 def compare(
@@ -24,42 +24,57 @@ def compare(
     fresh: bool = False,
     progress: Progress | None = None,
 ) -> Iterator[dict[str, Any]]:
-    """Figures for each pipeline, as it is and with each variant as its `use`. The results go below OUT/compare.
+    """Run each pipeline on a scene, as it is and then with each variant, and yield a row of figures after each run.
 
-    The runs share OUT's cache, so a later one is spared what it has in common with an earlier one. With `fresh` each
-    starts from nothing. `truth` is a COLMAP model; by default the scene's truth/, if it has one.
+    `scene` and `progress` are as for `run`. `pipelines` are names or TOML files, and each of the `variants` is a `use`
+    for `run`, such as `{"matcher": "lightglue"}`. `truth` is a COLMAP model with the true poses, by default the scene's
+    truth/ if it has one.
+
+    Each run writes to a folder of its own below compare/ in `out`, which has the same default as for `run`. The runs
+    share the cache in `out`, so a later one skips the work that it has in common with an earlier one. With `fresh`,
+    each starts from nothing, and its time is that of a whole run.
+
+    A row has the keys `run` (a label), `seconds`, `registered` (the views in the largest model), `points`, and `error`
+    (the mean reprojection error in pixels, or None without points). With a truth it also has the keys of `evaluate`.
+    A run that reconstructs nothing has only the first three. A wrong name or an unreadable truth raises `InputError`
+    before the first run starts.
     """
-    runs, out = [(name, use) for name in pipelines for use in ({}, *variants)], output_folder(scene, out)
+    out = output_folder(scene, out)
     truth = truth or next(Path(scene).glob("truth"), None)
-    for name, use in runs:  # refuse any mistake before the first run
-        prepare(name, use=use)
+    runs = [(pipeline, use) for pipeline in pipelines for use in ({}, *variants)]
+    for pipeline, use in runs:  # refuse any mistake before the first run
+        prepare(pipeline, use=use)
     if truth:
         read_model(Path(truth))
-    for name, use in runs:
-        label = " ".join([Path(name).stem, *(f"{kind}={names}" for kind, names in use.items())])
-        folder, started = out / "compare" / re.sub(r"[^\w=,-]", "_", label), time.perf_counter()
+
+    cache = None if fresh else out
+    for pipeline, use in runs:
+        label = _label_run(pipeline, use)
+        folder = out / "compare" / re.sub(r"[^\w=,-]", "_", label)
+        started = time.perf_counter()
         try:
             result = run(
-                name,
-                scene,
-                folder,
-                use=use,
-                export=["colmap"],
-                fresh=fresh,
-                cache=None if fresh else out,
-                progress=progress,
+                pipeline, scene, folder, use=use, export=["colmap"], fresh=fresh, cache=cache, progress=progress
             )
         except NothingReconstructed:
-            yield {"run": label, "seconds": round(time.perf_counter() - started, 1), "registered": 0}
-            continue
-        row = {
-            "run": label,
-            "seconds": round(time.perf_counter() - started, 1),
-            "registered": len(result.poses.models[0]),
-        }
-        bundle = real_bundle(result)
-        row |= {
-            "points": len(bundle.tracks),
-            "error": round(float(bundle.errors.mean()), 2) if len(bundle.tracks) else None,
-        }
-        yield row | (evaluate(folder, truth) if truth else {})
+            result = None
+        row = {"run": label, "seconds": round(time.perf_counter() - started, 1), "registered": 0}
+        if result is not None:
+            row |= _measure_model(result)
+            if truth:
+                row |= evaluate(folder, truth)
+        yield row
+
+
+def _label_run(pipeline: Location, use: Mapping[str, str]) -> str:
+    changes = [f"{kind}={names}" for kind, names in use.items()]
+    return " ".join([Path(pipeline).stem, *changes])
+
+
+def _measure_model(scene: Scene) -> dict[str, Any]:
+    bundle = real_bundle(scene)
+    return {
+        "registered": len(scene.poses.models[0]),
+        "points": len(bundle.tracks),
+        "error": mean_error(bundle, decimals=2),
+    }

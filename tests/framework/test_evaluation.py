@@ -1,3 +1,5 @@
+"""Scoring a model against true poses."""
+
 import tracemalloc
 
 import numpy as np
@@ -12,7 +14,8 @@ from recon.plugins.common.formats.colmap_writing import write_model
 
 @pytest.mark.parametrize("count", [10_000, 50_000])
 def test_evaluating_many_views_takes_little_memory(tmp_path, count):
-    poses, names = random_poses(np.random.default_rng(0), count), np.array([f"{i}.jpg" for i in range(count)])
+    poses = random_poses(np.random.default_rng(0), count)
+    names = np.array([f"{i}.jpg" for i in range(count)])
     for name, kept in (("truth", count), ("model", count // 2)):
         bundle = Bundle(poses[:kept], np.zeros(kept, int), Cameras.guessed((640, 480)), Tracks.empty())
         write_model(tmp_path / name, bundle, names[:kept])

@@ -18,13 +18,15 @@ from recon.plugins.common.formats.colmap_reading import read_model
 
 @pytest.mark.parametrize(("kind", "name"), [(kind, name) for kind in installed().stages for name in ready(kind)])
 def test_built_in(kind, name, tmp_path):
-    scene, options = kit_scene(), {}
+    scene = kit_scene()
+    options = {}
     if name == "video":
         scene = write_video(tmp_path / "clip.mp4", frames_in(scene))
     if name == "model":
         pipelines.run("gluemap-fast", scene, tmp_path)
     if name == "saved":
-        truth, options = read_model(scene / "truth"), {"folder": tmp_path}
+        truth = read_model(scene / "truth")
+        options = {"folder": tmp_path}
         for image, pose in zip(truth.views.name.tolist(), truth.poses.cam_from_world, strict=True):
             content = {
                 "extrinsic": pose,
