@@ -1,1 +1,1 @@
-"""The command line."""
+"""The `recon` command: arguments, progress and messages. The work is done by `recon.pipelines`."""

@@ -10,17 +10,18 @@ import typer
 
 from recon.cli import listing, models, running
 
+_EXIT_NOTHING_RECONSTRUCTED = 1
+_EXIT_BAD_INPUT = 2
+_ALLOCATIONS_PER_COLLECTION = 5_000  # Python's default starts the garbage collector many times during imports
+
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (
-    running.pipeline,
-    running.demo,
-    running.compare,
-    running.export,
-    running.evaluate,
-    listing.pipelines,
-    listing.plugins,
-):
-    app.command()(command)
+app.command()(running.pipeline)
+app.command()(running.demo)
+app.command()(running.compare)
+app.command()(running.export)
+app.command()(running.evaluate)
+app.command()(listing.pipelines)
+app.command()(listing.plugins)
 app.add_typer(models.app, name="models")
 
 
@@ -40,13 +41,10 @@ def _root(
 
 
 def main() -> None:
-    """Exit with 0 on success, 1 if nothing could be reconstructed, and 2 for bad usage or input."""
+    """Run the command. Exit with 0 on success, 1 if nothing could be reconstructed, and 2 for bad usage or input."""
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    # A short run spends much of its time importing, and these spare it idle threads and needless collections.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    gc.set_threshold(5_000)
-    atexit.register(gc.freeze)
+    _shorten_start_and_exit()
     try:
         app()
     except Exception as error:
@@ -55,4 +53,11 @@ def main() -> None:
         if not isinstance(error, ReconError):
             raise
         print(error, file=sys.stderr)
-        sys.exit(1 if isinstance(error, NothingReconstructed) else 2)
+        sys.exit(_EXIT_NOTHING_RECONSTRUCTED if isinstance(error, NothingReconstructed) else _EXIT_BAD_INPUT)
+
+
+def _shorten_start_and_exit() -> None:
+    """Avoid idle BLAS threads and needless garbage collections, which a short run would notice."""
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    atexit.register(gc.freeze)

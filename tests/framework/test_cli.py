@@ -1,3 +1,5 @@
+"""The `recon` command, run as a user would."""
+
 import json
 import os
 import shutil
@@ -17,6 +19,9 @@ def test_the_demo_reconstructs_and_evaluate_agrees(tmp_path):
     figures = json.loads(recon("evaluate", tmp_path / "recon-demo/sparse/0", tmp_path / "recon-demo/truth").stdout)
     assert figures["auc@1"] > 95
     assert f"AUC@1 {figures['auc@1']}" in done.stdout
+    out = tmp_path.resolve() / "recon-demo"
+    assert f"Exported colmap to {out / 'sparse/0'}\n" in done.stdout
+    assert f"Exported report to {out / 'report.html'}\n" in done.stdout
 
 
 @pytest.mark.parametrize(
@@ -50,10 +55,17 @@ def test_hopeless_input_gets_one_sentence(tmp_path, count, status, message):
     assert "Traceback" not in done.stderr
 
 
+@pytest.mark.parametrize(("model", "message"), [("pi3", "no adaptable model 'pi3'"), ("", "recon models install da3")])
+def test_adapting_needs_an_installed_model_that_can_be_adapted(room, tmp_path, model, message):
+    options = "--teacher", room / "depth", "--out", tmp_path / "lora.safetensors", "--model", model
+    done = recon("models", "adapt", room, *options)
+    assert done.returncode == 2 and message in done.stderr
+
+
 def test_file_names_are_not_read_as_markup(photos):
     (photos / "[bold]x[].jpg").write_text("not an image")
     done = recon("pipeline", "gluemap-fast", photos)
-    assert "Left out [bold]x[].jpg: it cannot be read" in done.stdout
+    assert "Did not register [bold]x[].jpg: it cannot be read" in done.stdout
     assert (photos / "recon/sparse/0/images.bin").exists()
 
 
