@@ -1,4 +1,8 @@
-"""The authors' own networks, built small. Each function patches their constructors, or skips if they are absent."""
+"""The authors' own networks, built small and with random weights.
+
+Each function is named after a model. It patches the authors' constructors and returns a checkpoint's content, or skips
+the test if their code is absent. `folder` is where the model will be installed.
+"""
 
 import functools
 import json
@@ -7,14 +11,15 @@ from pathlib import Path
 import pytest
 
 
-def _preset(monkeypatch, module, name, **options):
+def _force_options(monkeypatch, module, name, **options):
+    """Make every call of a module's constructor use these options."""
     original = getattr(module, name)
-    monkeypatch.setattr(module, name, lambda *given, **more: original(*given, **(more | options)))
+    monkeypatch.setattr(module, name, lambda *args, **kwargs: original(*args, **(kwargs | options)))
 
 
 def vggt(monkeypatch, folder):
     module = pytest.importorskip("vggt.models.vggt")
-    _preset(monkeypatch, module, "Aggregator", patch_embed="conv", num_heads=4)
+    _force_options(monkeypatch, module, "Aggregator", patch_embed="conv", num_heads=4)
     original = module.VGGT.__init__
     monkeypatch.setattr(module.VGGT, "__init__", functools.partialmethod(original, embed_dim=64))
     network = module.VGGT()
@@ -27,7 +32,7 @@ def vggt_omega(monkeypatch, folder):
     module = pytest.importorskip("vggt_omega.models")
     from vggt_omega.models.layers.vision_transformer import init_weights_vit
 
-    _preset(monkeypatch, module, "VGGTOmega", embed_dim=64)
+    _force_options(monkeypatch, module, "VGGTOmega", embed_dim=64)
     network = module.VGGTOmega()
     network.apply(init_weights_vit)
     network.camera_head.camera_branch[-1].bias.data[:] = 1
@@ -39,7 +44,7 @@ def pi3(monkeypatch, folder):
     from pi3.models.dinov2.hub.backbones import dinov2_vits14_reg
 
     monkeypatch.setattr(module, "dinov2_vitl14_reg", dinov2_vits14_reg)
-    _preset(monkeypatch, module, "TransformerDecoder", depth=1)
+    _force_options(monkeypatch, module, "TransformerDecoder", depth=1)
     monkeypatch.setattr(module.Pi3, "__init__", functools.partialmethod(module.Pi3.__init__, decoder_size="small"))
     return module.Pi3().state_dict()
 
@@ -48,9 +53,9 @@ def pi3x(monkeypatch, folder):
     module = pytest.importorskip("pi3.models.pi3x")
     from pi3.models.dinov2.models import vision_transformer
 
-    _preset(monkeypatch, vision_transformer, "DinoVisionTransformer", depth=1)
-    _preset(monkeypatch, module, "BlockRope", mlp_ratio=0.01)
-    _preset(monkeypatch, module, "TransformerDecoder", depth=1)
+    _force_options(monkeypatch, vision_transformer, "DinoVisionTransformer", depth=1)
+    _force_options(monkeypatch, module, "BlockRope", mlp_ratio=0.01)
+    _force_options(monkeypatch, module, "TransformerDecoder", depth=1)
     return module.Pi3X(use_multimodal=False).state_dict()
 
 

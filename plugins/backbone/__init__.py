@@ -1,1 +1,1 @@
-"""Tools that reconstruct a group."""
+"""Backbones: tools that reconstruct a small group of views on its own, as a local model."""

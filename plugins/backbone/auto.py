@@ -1,4 +1,4 @@
-"""Geometry first, a network where geometry fails."""
+"""The default backbone: geometry first, and a network where geometry fails."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,45 +9,58 @@ from recon.core import Backbone, Context, Group, LocalModel
 from recon.geometry.poses import centres_of
 from recon.plugins.common.local_models.depth_grids import typical_depth
 from recon.plugins.common.networks import store
-from recon.plugins.common.networks.catalogue import MODELS
 from recon.plugins.common.verification.inference import verify_local_model
 
-_MIN_COVER = 0.05  # of an image, near points
-_MIN_TRAVEL = 0.03  # of the depth
+_MIN_VIEWS = 3  # two views leave the focal length ambiguous, and in front of a plane the pose too
+_MIN_BASELINE_OVER_DEPTH = 0.03  # below this, a model is close to a pure rotation
+_MIN_CONFIDENCE = 0.8  # of a depth cell that counts as near a triangulated point
+_MIN_COVERED_FRACTION = 0.05  # of a view's cells that must be near one for its pose to be well constrained
 
 
 @dataclass(frozen=True)
 class Auto(Backbone):
-    """`geometric`, and a network for the groups where that leaves views out, holds one by few points, or has little
-    parallax. The network's answer is kept if, checked against the matches, it holds more views firmly."""
+    """Runs `geometric`, and falls back on a network for the groups that come out weak.
+
+    A group is weak if a view is unregistered or sees few points, or if the baseline is short. The network's model is
+    verified against the matches, and is kept if it then has more views than `geometric` constrained well.
+    """
 
     network: str = ""
     """The backbone to fall back on, or `none`. By default, the first in `recon models list` that is installed."""
 
     @property
     def delegates(self) -> tuple[str, ...]:
-        stages = {name: model.stage.split(".") for name, model in MODELS.items()}
-        ready = (
-            s[1]
-            for name, s in stages.items()
-            if s[0] == "backbone" and store.folder_of(name).is_dir() and not store.missing(name)
-        )
-        network = self.network or next(ready, "none")
+        network = self.network or _default_network()
         return ("geometric",) if network == "none" else ("geometric", network)
 
     def reconstruct(self, group: Group, context: Context) -> LocalModel | None:
         backbones: list[Any] = [context.stage("backbone", name) for name in self.delegates]
         model = backbones[0].reconstruct(group, context)
-        if len(backbones) == 1 or (firm := _firmly_held(model)) == len(group.views):
+        if len(backbones) == 1:
             return model
+        well_constrained = _count_well_constrained_views(model)
+        if well_constrained == len(group.views):
+            return model
+
         predicted = backbones[1].reconstruct(group, context)
-        checked = predicted and verify_local_model(context, group, predicted)
-        return checked.model if checked and len(checked.model) > firm else model
+        if not predicted:
+            return model
+        verification = verify_local_model(context, group, predicted)
+        if verification and len(verification.model) > well_constrained:
+            return verification.model
+        return model
 
 
-def _firmly_held(model: LocalModel | None) -> int:
-    if model is None or len(model) < 3:  # two views leave the focal length open, and a wall's pose too
+def _default_network() -> str:
+    usable = store.find_usable(Backbone.kind)
+    return usable.stage_name if usable else "none"
+
+
+def _count_well_constrained_views(model: LocalModel | None) -> int:
+    if model is None or len(model) < _MIN_VIEWS:
         return 0
-    if np.ptp(centres_of(model.cam_from_local), axis=0).max() < _MIN_TRAVEL * typical_depth(model):
+    baseline = np.ptp(centres_of(model.cam_from_local), axis=0).max()
+    if baseline < _MIN_BASELINE_OVER_DEPTH * typical_depth(model):
         return 0
-    return int(((model.confidence > 0.8).mean((1, 2)) > _MIN_COVER).sum())
+    covered_fraction = (model.confidence > _MIN_CONFIDENCE).mean((1, 2))
+    return int((covered_fraction > _MIN_COVERED_FRACTION).sum())

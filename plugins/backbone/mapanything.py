@@ -1,4 +1,4 @@
-"""MapAnything (Keetha et al., 2025)."""
+"""The adapter for MapAnything (Keetha et al., 2025)."""
 
 import json
 from dataclasses import dataclass
@@ -9,13 +9,14 @@ import numpy as np
 
 from recon.core import Array
 from recon.geometry.poses import invert
-from recon.plugins.common.networks.backbone import FeedForward, Prediction, focal_of
-from recon.plugins.common.networks.running import IMAGENET, array_of, batch_for
+from recon.plugins.common.networks.backbone import Prediction, fit_focal_lengths
+from recon.plugins.common.networks.feed_forward import FeedForward
+from recon.plugins.common.networks.running import IMAGENET, to_array, to_batch
 
 
 @dataclass(frozen=True)
 class MapAnything(FeedForward):
-    """MapAnything, from the images alone."""
+    """Predicts poses and depth with MapAnything, from the images alone."""
 
     family = "backbone.mapanything"
 
@@ -25,16 +26,23 @@ class MapAnything(FeedForward):
         from mapanything.models import MapAnything
         from mapanything.models.external.dinov2.hub import backbones
 
-        # The encoder would fetch DINOv2's latest code through torch.hub, and a checkpoint path would be unpickled.
-        config = json.loads((folder / "config.json").read_bytes()) | {"pretrained_checkpoint_path": None}
-        with mock.patch("torch.hub.load", lambda _, name, **__: getattr(backbones, name)(pretrained=False)):
+        def build_bundled_encoder(repository: str, name: str, **_: Any) -> Any:
+            return getattr(backbones, name)(pretrained=False)
+
+        config = json.loads((folder / "config.json").read_bytes())
+        config["pretrained_checkpoint_path"] = None  # that file would be unpickled
+        with mock.patch("torch.hub.load", build_bundled_encoder):  # which would download DINOv2's latest code
             return MapAnything(**config)
 
     def predict(self, network: Any, images: Array) -> Prediction:
-        views = [{"img": image[None], "data_norm_type": ["dinov2"]} for image in batch_for(network, images, IMAGENET)]
-        output = network.infer(views, use_amp=views[0]["img"].is_cuda, apply_mask=False)
-        poses, points, confidence, clear = (
-            np.concatenate([array_of(each[key]) for each in output])
-            for key in ("camera_poses", "pts3d_cam", "conf", "non_ambiguous_mask")
-        )
-        return Prediction(invert(poses[:, :3]), focal_of(points), points[..., 2], (confidence - 1) * clear)
+        batch = to_batch(network, images, IMAGENET)
+        views = [{"img": image[None], "data_norm_type": ["dinov2"]} for image in batch]
+        outputs = network.infer(views, use_amp=batch.is_cuda, apply_mask=False)
+
+        def gather(key: str) -> Array:
+            return np.concatenate([to_array(output[key]) for output in outputs])
+
+        local_from_cam = gather("camera_poses")[:, :3]
+        points = gather("pts3d_cam")
+        confidence = (gather("conf") - 1) * gather("non_ambiguous_mask")  # the network's starts at 1
+        return Prediction(invert(local_from_cam), fit_focal_lengths(points), points[..., 2], confidence)

@@ -1,4 +1,4 @@
-"""Pi3 and Pi3X (Wang et al., 2025)."""
+"""The adapter for Pi3 and Pi3X (Wang et al., 2025)."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,13 +8,16 @@ import numpy as np
 
 from recon.core import Array
 from recon.geometry.poses import invert
-from recon.plugins.common.networks.backbone import FeedForward, Prediction, focal_of
-from recon.plugins.common.networks.running import array_of, batch_for
+from recon.plugins.common.networks.backbone import Prediction, fit_focal_lengths
+from recon.plugins.common.networks.feed_forward import FeedForward
+from recon.plugins.common.networks.running import to_array, to_batch
+
+_MAX_LOGIT = 30  # keeps the confidence finite
 
 
 @dataclass(frozen=True)
 class Pi3(FeedForward):
-    """Pi3, GLUEMAP's backbone, or Pi3X. Focal lengths are fitted to its points."""
+    """Predicts poses and points with Pi3, GLUEMAP's backbone, or Pi3X. Focal lengths are fitted to the points."""
 
     family = "backbone.pi3"
 
@@ -28,6 +31,9 @@ class Pi3(FeedForward):
         return Pi3()
 
     def predict(self, network: Any, images: Array) -> Prediction:
-        output = network(batch_for(network, images)[None])
-        poses, points, logits = (array_of(output[key][0]) for key in ("camera_poses", "local_points", "conf"))
-        return Prediction(invert(poses[:, :3]), focal_of(points), points[..., 2], np.exp(logits[..., 0].clip(max=30)))
+        output = network(to_batch(network, images)[None])
+        local_from_cam = to_array(output["camera_poses"][0])[:, :3]
+        points = to_array(output["local_points"][0])
+        logits = to_array(output["conf"][0])[..., 0]
+        confidence = np.exp(logits.clip(max=_MAX_LOGIT))
+        return Prediction(invert(local_from_cam), fit_focal_lengths(points), points[..., 2], confidence)

@@ -1,17 +1,18 @@
-"""VGGT and VGGT-Omega (Wang et al., 2025 and 2026)."""
+"""The adapters for VGGT and VGGT-Omega (Wang et al., 2025 and 2026)."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from recon.core import Array
-from recon.plugins.common.networks.backbone import FeedForward, Prediction
-from recon.plugins.common.networks.running import array_of, batch_for
+from recon.plugins.common.networks.backbone import Prediction
+from recon.plugins.common.networks.feed_forward import FeedForward
+from recon.plugins.common.networks.running import to_array, to_batch
 
 
 @dataclass(frozen=True)
 class Vggt(FeedForward):
-    """VGGT's camera and depth heads."""
+    """Predicts poses, focal lengths and depth with VGGT's camera and depth heads."""
 
     family = "backbone.vggt"
 
@@ -19,21 +20,23 @@ class Vggt(FeedForward):
         from vggt.models.vggt import VGGT
 
         network = VGGT()
-        network.point_head = network.track_head = None
+        network.point_head = None
+        network.track_head = None
         return network
 
     def predict(self, network: Any, images: Array) -> Prediction:
         from vggt.utils.pose_enc import pose_encoding_to_extri_intri
 
-        return _decoded(network(batch_for(network, images)), pose_encoding_to_extri_intri, images)
+        return _predict(network, images, pose_encoding_to_extri_intri)
 
 
 @dataclass(frozen=True)
 class VggtOmega(FeedForward):
-    """VGGT-Omega, which takes less memory."""
+    """Predicts poses, focal lengths and depth with VGGT-Omega, which needs less memory than VGGT."""
 
     family = "backbone.vggt-omega"
-    side, patch = 592, 16  # about the 1,024 patches that it was trained on
+    side = 592  # gives about the 1,024 patches that it was trained on
+    patch = 16
 
     def build(self, folder: Path) -> Any:
         from vggt_omega.models import VGGTOmega
@@ -43,10 +46,13 @@ class VggtOmega(FeedForward):
     def predict(self, network: Any, images: Array) -> Prediction:
         from vggt_omega.utils.pose_enc import encoding_to_camera
 
-        return _decoded(network(batch_for(network, images)), encoding_to_camera, images)
+        return _predict(network, images, encoding_to_camera)
 
 
-def _decoded(output: dict[str, Any], decode: Any, images: Array) -> Prediction:
-    poses, matrices = (array_of(each[0]) for each in decode(output["pose_enc"].float(), images.shape[1:3]))
-    depth, confidence = array_of(output["depth"][0, ..., 0]), array_of(output["depth_conf"][0])
-    return Prediction(poses, matrices[:, [0, 1], [0, 1]], depth, confidence - 1)
+def _predict(network: Any, images: Array, decode_cameras: Any) -> Prediction:
+    output = network(to_batch(network, images))
+    extrinsics, intrinsics = decode_cameras(output["pose_enc"].float(), images.shape[1:3])
+    focal = to_array(intrinsics[0])[:, [0, 1], [0, 1]]
+    depth = to_array(output["depth"][0, ..., 0])
+    confidence = to_array(output["depth_conf"][0]) - 1  # the network's starts at 1
+    return Prediction(to_array(extrinsics[0]), focal, depth, confidence)

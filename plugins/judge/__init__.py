@@ -1,1 +1,1 @@
-"""Tools that tell true pairs from look-alikes."""
+"""Judges: tools that tell pairs that see one place from doppelgangers, which only look as if they did."""

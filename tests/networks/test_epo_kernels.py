@@ -16,19 +16,19 @@ if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"
 
 
-def unfused(matrices, depths, pairs, fields, clamp):
+def reference_losses(matrices, depths, pairs, fields, clamp):
+    """`edge_losses` in plain torch operations."""
     first, second = pairs.T
-    depth, extents = depths[first, :, None], fields.extents
-    seen = torch.cat([fields.pixels[first] * depth, depth, 1 + 0 * depth], 2) @ matrices.mT
-    cells = seen[..., :2] / seen[..., 2:]
-    live = (seen[..., 2] > 0) & (cells >= 0).all(2) & (cells < extents[second, None, 1:] - 1).all(2)
-    live &= torch.arange(depths.shape[1], device=live.device) < extents[first, :1]
+    depth = depths[first, :, None]
+    projected = torch.cat([fields.pixels[first] * depth, depth, torch.ones_like(depth)], 2) @ matrices.mT
+    cells = projected[..., :2] / projected[..., 2:]
+    valid = (projected[..., 2] > 0) & (cells >= 0).all(2) & (cells < fields.extents[second, None, 1:] - 1).all(2)
+    valid &= torch.arange(depths.shape[1], device=valid.device) < fields.extents[first, :1]
     grid = 2 * cells / (cells.new_tensor(fields.distances.shape[:0:-1]) - 1) - 1
-    distance = torch.nn.functional.grid_sample(fields.distances[second, None], grid[:, None], align_corners=True)[
-        :, 0, 0
-    ]
-    loss = torch.nn.functional.huber_loss(distance.clamp(max=clamp), torch.zeros_like(distance), reduction="none")
-    return (loss * live).sum(1) / live.sum(1).clamp(min=1)
+    samples = torch.nn.functional.grid_sample(fields.distances[second, None], grid[:, None], align_corners=True)
+    distance = samples[:, 0, 0].clamp(max=clamp)
+    loss = torch.nn.functional.huber_loss(distance, torch.zeros_like(distance), reduction="none")
+    return (loss * valid).sum(1) / valid.sum(1).clamp(min=1)
 
 
 @pytest.mark.parametrize("triton", [False, True])
@@ -40,13 +40,14 @@ def test_forward_and_backward(triton):
     with torch.device(device):
         extents = torch.tensor([[700, 40, 30], [650, 35, 30], [3, 40, 25]])
         fields = Fields(torch.rand(3, 700, 2) * 50 - 5, torch.rand(3, 30, 40) * 8, extents)
-        pairs, upstream = torch.tensor([[0, 1], [1, 0], [2, 1], [0, 2]]), torch.rand(4)
+        pairs = torch.tensor([[0, 1], [1, 0], [2, 1], [0, 2]])
+        upstream = torch.rand(4)
         matrices = (torch.eye(3, 4) + torch.randn(4, 3, 4) * torch.tensor([0.003, 0.003, 0.1, 0.4])).requires_grad_()
         depths = (torch.rand(3, 700) * 3 + 0.1).requires_grad_()
     results = []
     for losses in (
         edge_losses(matrices, depths, pairs, fields, 6.0, triton),
-        unfused(matrices, depths, pairs, fields, 6.0),
+        reference_losses(matrices, depths, pairs, fields, 6.0),
     ):
         results.append([losses, *torch.autograd.grad(losses @ upstream, [matrices, depths])])
     for found, expected in zip(*results, strict=True):

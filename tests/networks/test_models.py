@@ -1,4 +1,4 @@
-"""`recon models`."""
+"""Installing, loading, checking and adapting pretrained models: `recon models`."""
 
 import dataclasses
 import shutil
@@ -80,6 +80,7 @@ def test_lora(install, room, tmp_path, monkeypatch):
     changed = [key for key in before if not torch.equal(before[key], after[key])]
     assert len(changed) == 4 and all(key.endswith("attn.qkv.weight") for key in changed)
     assert all(abs(after[key].norm() / before[key].norm() - 1) < 1e-4 for key in changed)
-    assert sum(map(torch.numel, read_weights(out).values())) < 0.01 * sum(map(torch.numel, before.values()))
+    lora_size = sum(tensor.numel() for tensor in read_weights(out).values())
+    assert lora_size < 0.01 * sum(tensor.numel() for tensor in before.values())
     with pytest.raises(InputError, match="new file"):
         models.adapt(room, tmp_path / "teacher", out, None, "", 1, Progress())

@@ -1,4 +1,4 @@
-"""Depth Anything 3 (Lin et al., 2025)."""
+"""The adapter for Depth Anything 3 (Lin et al., 2025)."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,40 +8,47 @@ import numpy as np
 
 from recon.core import Array
 from recon.geometry.poses import rotate
-from recon.plugins.common.networks.backbone import FeedForward, Prediction
-from recon.plugins.common.networks.running import IMAGENET, array_of, batch_for
+from recon.plugins.common.networks.backbone import Prediction
+from recon.plugins.common.networks.feed_forward import FeedForward
+from recon.plugins.common.networks.running import IMAGENET, to_array, to_batch
 
 
 @dataclass(frozen=True)
 class Da3(FeedForward):
-    """Depth Anything 3, GRF-Recon's backbone, with poses from its ray head."""
+    """Predicts depth and rays with Depth Anything 3, GRF-Recon's backbone. The poses come from its ray head."""
 
     family = "backbone.da3"
     side = 504
 
     lora: Path | None = None
-    """An adaptation made by `recon models adapt`."""
+    """A file of LoRA weights from `recon models adapt`, to apply to the model."""
 
     def build(self, folder: Path) -> Any:
         from depth_anything_3.cfg import create_object, load_config
         from depth_anything_3.registry import MODEL_REGISTRY
 
-        return create_object(load_config(MODEL_REGISTRY[{"da3": "da3-base"}.get(self.model, self.model)]))
+        architecture = "da3-base" if self.model == "da3" else self.model
+        return create_object(load_config(MODEL_REGISTRY[architecture]))
 
-    def renamed(self, weights: dict[str, Any]) -> dict[str, Any]:
-        return {key.removeprefix("model."): value for key, value in weights.items()}
+    def convert_checkpoint(self, checkpoint: dict[str, Any]) -> dict[str, Any]:
+        return {key.removeprefix("model."): value for key, value in checkpoint.items()}
 
     def load(self) -> Any:
         from recon.plugins.backbone.da3.lora import merge_into
 
-        return merge_into(super().load(), self.lora) if self.lora else super().load()
+        network = super().load()
+        return merge_into(network, self.lora) if self.lora else network
 
     def predict(self, network: Any, images: Array) -> Prediction:
+        # The network deletes the rays from its output, so a hook takes them from the head.
         head: dict[str, Any] = {}
-        with network.head.register_forward_hook(lambda _, __, output: head.update(output)):  # the rays get deleted
-            output = network(batch_for(network, images, IMAGENET)[None], use_ray_pose=True)
-        poses, matrices = array_of(output.extrinsics[0]), array_of(output.intrinsics[0])
-        directions = rotate(poses[:, None, None, :, :3], array_of(head["ray"][0, ..., :3]))
-        rays = np.concatenate([directions, array_of(head["ray_conf"][0])[..., None] - 1], axis=3)
-        depth, confidence = array_of(output.depth[0]), array_of(output.depth_conf[0])
-        return Prediction(poses, matrices[:, [0, 1], [0, 1]], depth, confidence - 1, rays)
+        with network.head.register_forward_hook(lambda _, __, output: head.update(output)):
+            output = network(to_batch(network, images, IMAGENET)[None], use_ray_pose=True)
+        poses = to_array(output.extrinsics[0])
+        focal = to_array(output.intrinsics[0])[:, [0, 1], [0, 1]]
+        depth = to_array(output.depth[0])
+        confidence = to_array(output.depth_conf[0]) - 1  # the network's starts at 1
+        directions = rotate(poses[:, None, None, :, :3], to_array(head["ray"][0, ..., :3]))
+        ray_confidence = to_array(head["ray_conf"][0]) - 1
+        rays = np.concatenate([directions, ray_confidence[..., None]], axis=3)
+        return Prediction(poses, focal, depth, confidence, rays)

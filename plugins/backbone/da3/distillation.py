@@ -1,4 +1,4 @@
-"""Training the LoRA on a teacher's depth and on LiDAR (GRF-Recon). Importing this module imports torch."""
+"""Training DA3's LoRA on a teacher's depth and on LiDAR, as in GRF-Recon. Importing this module imports torch."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -12,62 +12,78 @@ from recon.geometry.arrays import norm
 from recon.geometry.orientation import orient_image
 from recon.plugins.common.images.reading import pixel_grid
 from recon.plugins.common.networks.framing import Canvas
-from recon.plugins.common.networks.running import IMAGENET, batch_for, tensor_for
+from recon.plugins.common.networks.running import IMAGENET, to_batch, to_tensor
 
-_POINT_WEIGHT = 0.4
-_UNCERTAINTY_WEIGHT = 0.2
-_RATE = 1e-3
+_PATCH_PX = 14
+_LIDAR_WEIGHT = 0.4  # of the distance to the LiDAR points, in the loss
+_LOG_CONFIDENCE_WEIGHT = 0.2  # of the term that keeps the confidence from collapsing
+_LEARNING_RATE = 1e-3
+_MAX_GRADIENT_NORM = 1.0
 
 
 @dataclass(frozen=True)
 class Example:
-    """One image with what its depth should be."""
+    """One training image with its target depth."""
 
     view: View
     camera: Cameras
+    """The view's camera, as one row."""
     teacher: DepthMap
+    """Dense depth in any units, 0 where it is unknown."""
     lidar: DepthMap | None
+    """Sparse depth in any units, 0 where it is unknown."""
 
 
 def distillation_loss(depth: Any, confidence: Any, teacher: Any, lidar: Any, ray_length: Any) -> Any:
-    """The confidence-weighted squared error against the teacher, plus the distance to LiDAR's points.
+    """The confidence-weighted squared error against the teacher, plus the mean distance to the LiDAR points.
 
-    Targets are 0 where unknown. Each is compared at its own median scale, as the network's is arbitrary.
+    All arguments are (height, width) tensors. `teacher` and `lidar` are 0 where unknown, and `ray_length` is each
+    pixel's range at a depth of 1. Returns a scalar tensor.
     """
-
-    def error(target: Any) -> Any:
-        known = target > 0
-        return depth[known] / depth[known].median() - target[known] / target[known].median()
-
-    sure = confidence[teacher > 0]
-    loss = (sure * error(teacher) ** 2 - _UNCERTAINTY_WEIGHT * sure.log()).mean()
-    return loss + _POINT_WEIGHT * (error(lidar).abs() * ray_length[lidar > 0]).mean() if lidar.any() else loss
+    weight = confidence[teacher > 0]
+    loss = (weight * _scale_free_error(depth, teacher) ** 2 - _LOG_CONFIDENCE_WEIGHT * weight.log()).mean()
+    if not lidar.any():
+        return loss
+    distances = _scale_free_error(depth, lidar).abs() * ray_length[lidar > 0]
+    return loss + _LIDAR_WEIGHT * distances.mean()
 
 
 def train(network: Any, parameters: Sequence[Any], examples: Iterator[Example], side: int) -> Iterator[float]:
-    """Take a step on each example, and give its loss."""
-    optimizer = torch.optim.AdamW(parameters, _RATE)
+    """Take one AdamW step on each example, at a long side of `side` pixels, and yield its loss."""
+    optimizer = torch.optim.AdamW(parameters, _LEARNING_RATE)
     for example in examples:
-        canvas = Canvas([example.view], None, side, 14)
-        pixels = canvas.to_view(0, pixel_grid(canvas.size).reshape(-1, 2))
-        rays = example.camera.rays(0, pixels).reshape(*canvas.size[::-1], 3)
-        targets = [_on_canvas(each, canvas) for each in (example.teacher, example.lidar)] + [norm(rays / rays[..., 2:])]
-        output = network(batch_for(network, canvas.images(), IMAGENET)[None])
-        loss = distillation_loss(
-            output.depth[0, 0], output.depth_conf[0, 0], *(tensor_for(network, t) for t in targets)
-        )
+        canvas = Canvas([example.view], None, side, _PATCH_PX)
+        teacher = to_tensor(network, _splat_depth(example.teacher, canvas))
+        lidar = to_tensor(network, _splat_depth(example.lidar, canvas))
+        ray_length = to_tensor(network, _ray_lengths(example.camera, canvas))
+        output = network(to_batch(network, canvas.images(), IMAGENET)[None])
+        loss = distillation_loss(output.depth[0, 0], output.depth_conf[0, 0], teacher, lidar, ray_length)
         optimizer.zero_grad()
         loss.backward()
-        torch.nn.utils.clip_grad_norm_(parameters, 1.0)
+        torch.nn.utils.clip_grad_norm_(parameters, _MAX_GRADIENT_NORM)
         optimizer.step()
         yield float(loss.detach())
 
 
-def _on_canvas(found: DepthMap | None, canvas: Canvas) -> Array:
-    """Each known depth in the pixel that it falls in, so that sparse points are not lost in the shrinking."""
+def _scale_free_error(depth: Any, target: Any) -> Any:
+    """The error where the target is known, with each side divided by its median: the network's scale is arbitrary."""
+    known = target > 0
+    return depth[known] / depth[known].median() - target[known] / target[known].median()
+
+
+def _ray_lengths(camera: Cameras, canvas: Canvas) -> Array:
+    """Each canvas pixel's range at a depth of 1."""
+    pixels = canvas.to_view(0, pixel_grid(canvas.size).reshape(-1, 2))
+    rays = camera.rays(0, pixels).reshape(*canvas.size[::-1], 3)
+    return norm(rays / rays[..., 2:])
+
+
+def _splat_depth(depth_map: DepthMap | None, canvas: Canvas) -> Array:
+    """Write each known depth to the canvas pixel that it falls in. Resizing would lose sparse points."""
     target = np.zeros(canvas.size[::-1], np.float32)
-    if found:
-        depth = orient_image(found.depth, canvas.views[0].upright)
-        cells = (pixel_grid(canvas.size, depth.shape[::-1])[depth > 0]).astype(int)
-        target[cells[:, 1], cells[:, 0]] = depth[depth > 0]
+    if depth_map:
+        depth = orient_image(depth_map.depth, canvas.views[0].upright)
+        known = depth > 0
+        x, y = pixel_grid(canvas.size, depth.shape[::-1])[known].astype(int).T
+        target[y, x] = depth[known]
     return target

@@ -1,4 +1,4 @@
-"""Views as networks want them: upright, without known distortion, and of one size. And the way back."""
+"""Preparing views as a network's input, and mapping pixels between that input and the stored images."""
 
 from collections.abc import Sequence
 
@@ -17,62 +17,88 @@ from recon.plugins.common.images.undistortion import undistort_image
 
 
 class Canvas:
-    """Images with a long side of about `side` and sides that are multiples of `patch`, centred on white.
+    """A batch of n views as a network expects them: upright, undistorted, resized, and centred on white at one size.
 
-    `cameras` has a row for each view. Pixels here, as everywhere, have their centres at halves.
+    `cameras` has one row for each view, as from `group.cameras.select(group.views.camera)`. With None, the images are
+    taken to have no distortion. Each image's long side becomes `side` pixels, rounded down to a multiple of `patch`,
+    and its short side is rounded to the nearest multiple. The canvas is the smallest rectangle that holds every image,
+    or with `square` the smallest square.
+
+    Pixels are x and y, with the top-left pixel's centre at (0.5, 0.5), on the canvas as in a stored image.
     """
+
+    views: list[View]
+    """The views. A `row` is an index into this list."""
+    cameras: Cameras
+    """A camera for each view, in its stored pixels."""
+    size: Array
+    """(2,) int: the canvas's width and height, in pixels."""
+    sizes: Array
+    """(n, 2) int: each image's width and height on the canvas, without the padding."""
+    corner: Array
+    """(n, 2) int: x and y of each image's top-left corner on the canvas."""
+    scale: Array
+    """(n, 2): canvas pixels per pixel of the upright image, along x and y."""
 
     def __init__(
         self, views: Views | Sequence[View], cameras: Cameras | None, side: int, patch: int, square: bool = False
     ) -> None:
         self.views = [views[row] for row in range(len(views))]
         self.cameras = cameras or Cameras.concatenate([Cameras.guessed(view.size) for view in self.views])
-        self._upright = np.array([orient_size(view.size, view.upright) for view in self.views])
-        self.sizes = (
-            np.rint(self._upright / self._upright.max(1, keepdims=True) * (side // patch)).clip(1).astype(int) * patch
-        )
+        self._upright_sizes = np.array([orient_size(view.size, view.upright) for view in self.views])
+        proportions = self._upright_sizes / self._upright_sizes.max(1, keepdims=True)
+        patch_counts = np.rint(proportions * (side // patch)).clip(1).astype(int)
+        self.sizes = patch_counts * patch
         self.size = np.full(2, self.sizes.max()) if square else self.sizes.max(0)
-        self.zoom, self.corner = self.sizes / self._upright, (self.size - self.sizes) // 2
+        self.scale = self.sizes / self._upright_sizes
+        self.corner = (self.size - self.sizes) // 2
 
     def images(self) -> Array:
-        """(n, height, width, 3), 8-bit RGB."""
+        """Read the views and draw them on the canvas. Returns (n, height, width, 3) uint8 RGB."""
         images = np.full((len(self.views), *self.size[::-1], 3), 255, np.uint8)
-        for row, (view, (width, height), (x, y)) in enumerate(
-            zip(self.views, self.sizes.tolist(), self.corner, strict=True)
-        ):
-            image = undistort_image(
-                read_colour(view, orient_size((width, height), view.upright)), self.cameras.select([row])
-            )
+        for row, view in enumerate(self.views):
+            width, height = self.sizes[row].tolist()
+            x, y = self.corner[row]
+            image = read_colour(view, orient_size((width, height), view.upright))
+            image = undistort_image(image, self.cameras.select([row]))
             images[row, y : y + height, x : x + width] = orient_image(image, view.upright)
         return images
 
     def from_view(self, row: int, pixels: Array) -> Array:
-        """Where (n, 2) pixels of a view are on its canvas."""
+        """Map (m, 2) pixels of one view's stored image to (m, 2) pixels of the canvas."""
         view = self.views[row]
-        return (
-            orient_pixels(self.cameras.undistort(row, pixels), view.size, view.upright) * self.zoom[row]
-            + self.corner[row]
-        )
+        undistorted = self.cameras.undistort(row, pixels)
+        upright = orient_pixels(undistorted, view.size, view.upright)
+        return upright * self.scale[row] + self.corner[row]
 
     def to_view(self, row: int, pixels: Array) -> Array:
-        """The inverse of `from_view`."""
-        view, params = self.views[row], self.cameras.params[row]
-        flat = orient_pixels(
-            (pixels - self.corner[row]) / self.zoom[row], tuple(self._upright[row]), invert_orientation(view.upright)
-        )
-        return self.cameras.project(row, np.column_stack([(flat - params[2:4]) / params[:2], np.ones(len(flat))]))
+        """Map (m, 2) pixels of the canvas to (m, 2) pixels of one view's stored image: the inverse of `from_view`."""
+        upright = (pixels - self.corner[row]) / self.scale[row]
+        back_to_stored = invert_orientation(self.views[row].upright)
+        undistorted = orient_pixels(upright, tuple(self._upright_sizes[row]), back_to_stored)
+        params = self.cameras.params[row]
+        normalized = (undistorted - params[2:4]) / params[:2]
+        return self.cameras.project(row, np.column_stack([normalized, np.ones(len(normalized))]))
 
     def grids(self, maps: Array, cells: tuple[int, int]) -> tuple[Array, Array]:
-        """Maps over the canvases, at any resolution, as (columns, rows) over the views; and where they have a value."""
-        found, inside = [], []
+        """Resample maps that cover the canvas onto grids that cover the stored images, by nearest neighbour.
+
+        `maps` is (n, height, width, ...) at any resolution, and `cells` is the grids' (columns, rows). Returns the
+        (n, rows, columns, ...) values, and an (n, rows, columns) mask of the cells that fall on the canvas's image.
+        """
+        map_size = maps.shape[2:0:-1]
+        values = []
+        inside = []
         for row, view in enumerate(self.views):
-            pixels = self.from_view(row, pixel_grid(view.size, cells).reshape(-1, 2)).reshape(*cells[::-1], 2)
-            inside.append((np.abs(pixels - self.size / 2) < self.sizes[row] / 2).all(2))
-            x, y = np.clip(pixels / self.size * maps.shape[2:0:-1], 0, np.subtract(maps.shape[2:0:-1], 1)).astype(int).T
-            found.append(maps[row, y.T, x.T])
-        return np.stack(found), np.stack(inside)
+            cell_centres = pixel_grid(view.size, cells).reshape(-1, 2)
+            pixels = self.from_view(row, cell_centres).reshape(*cells[::-1], 2)
+            from_centre = np.abs(pixels - self.size / 2)
+            inside.append((from_centre < self.sizes[row] / 2).all(2))
+            nearest = np.clip(pixels / self.size * map_size, 0, np.subtract(map_size, 1)).astype(int)
+            values.append(maps[row, nearest[..., 1], nearest[..., 0]])
+        return np.stack(values), np.stack(inside)
 
     @property
     def view_from_canvas(self) -> Array:
-        """The rotation from each upright camera to the view's."""
+        """(n, 3, 3): the rotation from each upright camera's frame to that of the stored image."""
         return np.array([orientation_rotation(view.upright).T for view in self.views])

@@ -1,4 +1,4 @@
-"""The base of stages that run a network: loading it once a process, on the best device."""
+"""The base class of stages that run a network, which loads it once per process, and conversions to and from tensors."""
 
 import argparse
 import contextlib
@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -19,8 +19,18 @@ from recon.core.errors import unknown
 from recon.plugins.common.networks import store
 from recon.plugins.common.networks.catalogue import MODELS
 
-IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-_ONE_AT_A_TIME = threading.RLock()
+
+class Normalization(NamedTuple):
+    """What a network subtracts from red, green and blue values between 0 and 1, and what it then divides them by."""
+
+    mean: tuple[float, float, float]
+    std: tuple[float, float, float]
+
+
+IMAGENET = Normalization(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
+_UNNORMALIZED = Normalization(mean=(0, 0, 0), std=(1, 1, 1))
+_MAX_LOADED_NETWORKS = 6
+_NETWORK_LOCK = threading.RLock()  # one thread at a time runs a network
 
 
 @dataclass(frozen=True)
@@ -29,77 +39,94 @@ class Learned(Stage):
 
     learned = True
     family: ClassVar[str]
-    """The stage that the catalogue lists its models under."""
+    """The `Model.stage` under which the catalogue lists its models."""
 
     model: str = ""
-    """One of its models in `recon models list`. By default, the first that is installed."""
+    """One of this stage's models in `recon models list`. By default, the first that is installed."""
     device: str = ""
-    """A torch device, such as cuda:1 or mps. By default CUDA if there is one, and else the CPU."""
+    """A torch device, such as cuda:1 or mps. By default CUDA if it is available, and otherwise the CPU."""
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "model", self._chosen())  # so that caches and reports name it
+        object.__setattr__(self, "model", self._choose_model())  # so that caches and reports name it
 
     def missing(self) -> str | None:
-        return store.missing(self._chosen())
+        return store.missing(self._choose_model())
 
     def fingerprint(self) -> object:
-        """The weights' sizes and times. Gigabytes are too many to hash at each run, and any write moves the ctime."""
-        files = (store.folder_of(self.model) / name for name in MODELS[self.model].files)
-        return [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in (f.stat() for f in files if f.exists())]
+        """The sizes and times of the model's files: hashing gigabytes is too slow, and any write changes the ctime."""
+        paths = [store.folder_of(self.model) / name for name in MODELS[self.model].files]
+        stats = [path.stat() for path in paths if path.exists()]
+        return [(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns) for stat in stats]
 
     @abstractmethod
     def build(self, folder: Path) -> Any:
-        """The torch module, with no weights yet. `folder` has the model's files."""
+        """Construct the torch module, without its weights. `folder` holds the model's files."""
 
-    def renamed(self, weights: dict[str, Any]) -> dict[str, Any] | None:
-        """A checkpoint's content as the module's state, or None if `build` has loaded it."""
-        return weights
+    def convert_checkpoint(self, checkpoint: dict[str, Any]) -> dict[str, Any] | None:
+        """Convert a checkpoint's content to the module's state dict. Return None if `build` has loaded the weights."""
+        return checkpoint
 
     def load(self) -> Any:
-        """The module with its weights, on its device."""
+        """Build the module, load its weights, and move it to its device in evaluation mode."""
         import torch
 
-        if advice := self.missing():
+        advice = self.missing()
+        if advice:
             raise InputError(f"The model {self.model} is not installed. {advice}")
         folder = store.folder_of(self.model)
-        if str(folder / "code") not in sys.path:
-            sys.path.insert(0, str(folder / "code"))
+        code_folder = str(folder / "code")
+        if code_folder not in sys.path:
+            sys.path.insert(0, code_folder)
         with contextlib.redirect_stdout(sys.stderr):
-            network, path = self.build(folder), folder / MODELS[self.model].files[0]
-        if (weights := self.renamed(read_weights(path))) is not None:
-            fill(network, weights, path)
+            network = self.build(folder)
+
+        path = folder / MODELS[self.model].files[0]
+        weights = self.convert_checkpoint(read_weights(path))
+        if weights is not None:
+            _load_weights(network, weights, path)
+
+        device = self.device or ("cuda" if torch.cuda.is_available() else "cpu")
         try:
-            return network.eval().to(self.device or ("cuda" if torch.cuda.is_available() else "cpu"))
+            return network.eval().to(device)
         except (RuntimeError, AssertionError) as error:
-            raise InputError(f"Cannot put {self.model} on the device {self.device}: {error}".splitlines()[0]) from None
+            message = f"Cannot put {self.model} on the device {self.device}: {error}"
+            raise InputError(message.splitlines()[0]) from None
 
     @contextlib.contextmanager
-    def running(self, half: bool = True) -> Iterator[Any]:
-        """The network, seeded and for this thread alone. With `half`, a GPU uses the 16-bit type that it is best at."""
+    def open_network(self, half: bool = True) -> Iterator[Any]:
+        """Lend the loaded module to this thread alone, with a fixed seed and without gradients.
+
+        With `half`, a GPU computes in bfloat16 if it supports that, and otherwise in float16.
+        """
         import torch
 
-        with _ONE_AT_A_TIME:
-            network = _loaded(self, str(store.folder_of(self.model)), repr(self.fingerprint()))
+        with _NETWORK_LOCK:
+            network = _load_once(self, str(store.folder_of(self.model)), repr(self.fingerprint()))
             on_gpu = device_of(network).type == "cuda"
             precision = torch.bfloat16 if on_gpu and torch.cuda.is_bf16_supported(False) else torch.float16
             with torch.no_grad(), torch.autocast("cuda", precision, half and on_gpu), torch.random.fork_rng([]):
                 torch.manual_seed(0)
                 yield network
 
-    def _chosen(self) -> str:
+    def _choose_model(self) -> str:
+        """The model that the user named, or else this stage's first installed one, or else its first."""
         names = [name for name, model in MODELS.items() if model.stage == self.family]
-        if self.model and self.model not in names:
+        if not self.model:
+            installed = (name for name in names if store.folder_of(name).is_dir())
+            return next(installed, names[0])
+        if self.model not in names:
             raise unknown(f"{self.family} model", self.model, names)
-        return self.model or next((name for name in names if store.folder_of(name).is_dir()), names[0])
+        return self.model
 
 
-@lru_cache(6)
-def _loaded(stage: Learned, folder: str, weights: str) -> Any:
+@lru_cache(_MAX_LOADED_NETWORKS)
+def _load_once(stage: Learned, folder: str, fingerprint: str) -> Any:
+    """`folder` and `fingerprint` only key the cache, so that changed weights are loaded again."""
     return stage.load()
 
 
 def read_weights(path: Path) -> dict[str, Any]:
-    """A checkpoint, read without running code from it."""
+    """Read a safetensors file or a torch checkpoint onto the CPU, without running any code from it."""
     import safetensors.torch
     import torch
 
@@ -112,35 +139,41 @@ def read_weights(path: Path) -> dict[str, Any]:
         raise InputError(f"Cannot read the weights {path}: the file is missing, damaged, or holds code.") from None
 
 
-def fill(network: Any, weights: dict[str, Any], path: Path) -> None:
-    """Load all of a module's parameters. A tensor that has several names needs only one of them."""
-    state = network.state_dict()
-    given = {
-        value.data_ptr() for key, value in state.items() if getattr(weights.get(key), "shape", None) == value.shape
+def _load_weights(network: Any, weights: dict[str, Any], path: Path) -> None:
+    """Load every parameter of a module, or fail. A tensor that has several names needs only one of them."""
+    provided = {
+        tensor.data_ptr()
+        for name, tensor in network.state_dict().items()
+        if getattr(weights.get(name), "shape", None) == tensor.shape
     }
-    if absent := [key for key, value in network.named_parameters() if value.data_ptr() not in given]:
-        raise InputError(f"The weights {path} do not fit the network, starting with {absent[0]}.")
+    for name, parameter in network.named_parameters():
+        if parameter.data_ptr() not in provided:
+            raise InputError(f"The weights {path} do not fit the network, starting with {name}.")
     network.load_state_dict(weights, strict=False)
 
 
 def device_of(network: Any) -> Any:
-    """Where a module's parameters are."""
+    """The torch device of a module's parameters."""
     return next(network.parameters()).device
 
 
-def tensor_for(network: Any, values: Any) -> Any:
-    """An array as single-precision numbers beside a module."""
+def to_tensor(network: Any, values: Any) -> Any:
+    """Convert an array to a float32 tensor on a module's device."""
     import torch
 
     return torch.tensor(np.ascontiguousarray(values), device=device_of(network)).float()
 
 
-def batch_for(network: Any, images: Array, normal: Any = ((0, 0, 0), (1, 1, 1))) -> Any:
-    """8-bit RGB images as (n, 3, height, width) from 0 to 1, less a mean and over a deviation."""
-    mean, deviation = tensor_for(network, normal)
-    return ((tensor_for(network, images) / 255 - mean) / deviation).permute(0, 3, 1, 2).contiguous()
+def to_batch(network: Any, images: Array, normalization: Normalization = _UNNORMALIZED) -> Any:
+    """Convert (n, height, width, 3) uint8 RGB images to an (n, 3, height, width) tensor on a module's device.
+
+    The values run from 0 to 1 before the normalization.
+    """
+    mean, std = to_tensor(network, normalization)
+    batch = (to_tensor(network, images) / 255 - mean) / std
+    return batch.permute(0, 3, 1, 2).contiguous()
 
 
-def array_of(tensor: Any) -> Array:
-    """A tensor from any device, in single precision."""
+def to_array(tensor: Any) -> Array:
+    """Convert a tensor on any device to a float32 array."""
     return tensor.detach().float().cpu().numpy()
