@@ -1,4 +1,4 @@
-"""Tracks from plain feature matches."""
+"""Tracks from feature matches, as the matcher gives them."""
 
 from dataclasses import dataclass
 
@@ -9,13 +9,14 @@ from recon.plugins.common.tracks import edge_rows, match_history, match_into_tra
 
 @dataclass(frozen=True)
 class Sift(Tracker):
-    """Joins the matcher's verified matches along the edges."""
+    """Matches features along the pose graph's edges, and joins the verified matches into tracks."""
 
     neighbours: int = 8
-    """Edges to match for each view, besides those already matched."""
+    """The number of each view's best edges to match, besides the pairs that are already verified."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
         edges = scene.edges.select(edge_rows(scene))
-        chosen = match_history(scene, edges.pairs)[0] == PairStatus.VERIFIED
-        chosen |= (rank_edges_by_node(edges.pairs, edges.weight) < self.neighbours).any(1)
-        return scene.with_tracks("sift", match_into_tracks(scene, context, edges.pairs[chosen]))
+        status, _ = match_history(scene, edges.pairs)
+        among_best = (rank_edges_by_node(edges.pairs, edges.weight) < self.neighbours).any(1)
+        pairs = edges.pairs[(status == PairStatus.VERIFIED) | among_best]
+        return scene.with_tracks("sift", match_into_tracks(scene, context, pairs))

@@ -1,4 +1,4 @@
-"""GLUEMAP's virtual tracks: what a local model believes of some poses, as observations for the adjustment."""
+"""GLUEMAP's virtual tracks: a local model's relative poses, expressed as observations for bundle adjustment."""
 
 from dataclasses import dataclass
 from typing import Annotated, Literal
@@ -13,110 +13,141 @@ from recon.geometry.graphs import adjacency, label_components, nodes_within
 from recon.geometry.poses import invert, transform
 from recon.plugins.common.local_models.depth_grids import align_to_world, confident_depths, is_dense, transform_model
 
-_JITTER = 0.7  # of the log depth: points at one depth would let a turn pass for a step sideways
-_NEARER = 0.5  # times the depth, for the parallax that holds a position
-_OFF_PLANE = np.sin(np.radians(5))
-_MOST_NEIGHBOURS = 25
-_DISTANT = 4  # views that are no neighbours: without them the scale drifts within a model
-_REACH = 6  # edges, for the global tracks: only the averaging knows the models' relative scales from their depths
-_INDEPENDENT = 4  # neighbours: more tell no more, as one model made all their errors
-_TIE = 100  # the tracks of three views or more that tie two views firmly
+_LOG_DEPTH_STD = 0.7  # with all points at one depth, a rotation could pass for a sideways translation
+_DEPTH_FACTOR = 0.5  # nearer points have wider triangulation angles, and constrain the positions better
+_MIN_ELEVATION_DEG = 5  # of a ray from the plane z = 0, where normalized coordinates diverge
+_MAX_NEIGHBOURS = 25  # of a view, that observe its points
+_DISTANT_VIEWS = 4  # that observe them besides the neighbours: without these the scale drifts within a model
+_MAX_HOPS = 6  # to a distant view of a global track: only the averaging knows the models' relative scales
+_INDEPENDENT_NEIGHBOURS = 4  # more add no information, because one model made all their errors
+_MIN_COMMON_TRACKS = 100  # of three views or more, for two views to count as strongly connected
 
 
 @dataclass(frozen=True)
 class Virtual(Tracker):
-    """Sends pixels of a view through its depth into its neighbours, even outside their images or behind them: some
-    by the global poses, and the rest by each local model's. Put it after the real tracks. They are not exported."""
+    """Makes GLUEMAP's virtual tracks, which keep weakly matched views close to what their local models say.
+
+    It lifts pixels of a view by their depth and projects them into its neighbours, even outside their images or behind
+    them: some with the global poses, and the rest with each local model's. List it after the real tracks. Virtual
+    tracks are not exported.
+    """
 
     needs = ("poses", "edges", "locals")
     gives = ("constraints",)
 
     views: Literal["weak", "all"] = "weak"
-    """Which views get them: those that the real tracks hold weakly, or all."""
+    """Which views get virtual tracks: those that the real tracks constrain weakly, or all."""
     count: Annotated[int, Ge(10)] = 100
-    """Tracks for each view, if one local model holds it."""
+    """The number of tracks for a view that is in one local model."""
     global_share: Annotated[float, Ge(0), Le(1)] = 0.3
-    """The share that follows the global poses. The rest are drawn again for each local model."""
+    """The fraction of them that follows the global poses. The rest are drawn again for each local model."""
     error: Annotated[float, Gt(0)] = 2.0
-    """Their expected error, in degrees."""
+    """The standard deviation of their observations, in degrees."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
-        component = scene.poses.component[scene.edges.pairs]
-        # A model that rests on matches tells nothing that the real tracks do not, once there are any.
-        redundant = [model.triangulated and not scene.tracks.virtual.all() for model in scene.locals]
-        placed = {
-            index: transform_model(model, similarity)
-            for index, model in enumerate(scene.locals)
-            if (self.views == "all" or (is_dense(model) and not redundant[index]))
-            and (similarity := align_to_world(model, scene)) is not None
-        }
-        edges = scene.edges.select(
-            np.isin(scene.edges.local, list(placed)) & (component[:, 0] == component[:, 1]) & (component[:, 0] >= 0)
-        )
+        models = self._align_useful_models(scene)
+        usable = np.isin(scene.edges.local, list(models)) & scene.poses.together(scene.edges.pairs)
+        edges = scene.edges.select(usable)
         edges = edges.select(np.argsort(-edges.weight, kind="stable"))
-        chosen = _weakly_held(scene, edges.pairs) if self.views == "weak" else scene.poses.posed
-        found, ends = [Tracks.empty()], edges.pairs.ravel()
         graph = adjacency(len(scene.views), edges.pairs)
-        for view, own in indices_by(ends).items():
-            if chosen[view]:
-                reach = nodes_within(graph, view, _REACH if self.views == "weak" else 0)
-                found += self._around(scene, placed, view, ends[own ^ 1], edges.local[own // 2], reach)
-        return scene.with_tracks("virtual", Tracks.concatenate(found), TrackKind.VIRTUAL)
+        if self.views == "weak":
+            chosen = _find_weak_views(scene, edges.pairs)
+            max_hops = _MAX_HOPS
+        else:
+            chosen = scene.poses.posed
+            max_hops = 0
 
-    def _around(
-        self, scene: Scene, models: dict[int, LocalModel], view: int, others: Array, origin: Array, reach: Array
-    ) -> list[Tracks]:
-        """A view's tracks, given the other end and the model of each of its edges, the best first."""
-        rng, anchored = np.random.default_rng(view), round(self.global_share * self.count)
-        views = _with_distant(np.array([view, *dict.fromkeys(others)]), reach, rng)
-        points = _points(models[origin[0]], view, anchored, rng)
-        found = [self._seen(scene, views, scene.poses.cam_from_world[views], points)]
-        # Every model that the averaging heard is heard again, or the adjustment would know less than its start.
-        for index, own in indices_by(origin).items():
-            if len(own) > 1 or len(models[index]) == 2:  # a lone edge is among those of its other end
-                model, component = models[index], scene.poses.component
-                views = _with_distant(
-                    np.append(view, others[own]), model.view[component[model.view] == component[view]], rng
-                )
-                poses, points = (
-                    model.cam_from_local[model.rows_of(views)],
-                    _points(model, view, self.count - anchored, rng),
-                )
-                found.append(self._seen(scene, views, poses, points))
-        return found
+        parts = [Tracks.empty()]
+        ends = edges.pairs.ravel()
+        for view, own_ends in indices_by(ends).items():
+            if not chosen[view]:
+                continue
+            neighbours = ends[own_ends ^ 1]  # the other end of each edge, the best edge first
+            edge_model = edges.local[own_ends // 2]
+            reachable = nodes_within(graph, view, max_hops)
+            rng = np.random.default_rng(view)
+            parts.append(self._make_global_tracks(scene, models[edge_model[0]], view, neighbours, reachable, rng))
+            # Each model that constrained the averaging gets tracks, or the adjustment would know less than its start.
+            for index, rows in indices_by(edge_model).items():
+                if len(rows) > 1 or len(models[index]) == 2:  # the other end of a lone edge covers it
+                    parts.append(self._make_local_tracks(scene, models[index], view, neighbours[rows], rng))
+        return scene.with_tracks("virtual", Tracks.concatenate(parts), TrackKind.VIRTUAL)
 
-    def _seen(self, scene: Scene, views: Array, poses: Array, points: Array) -> Tracks:
-        """The tracks of points in the first view's frame, as some views would see them from these poses."""
-        seen = unit(transform(poses, transform(invert(poses[0]), points)[:, None]).reshape(-1, 3))
+    @property
+    def _global_count(self) -> int:
+        return round(self.global_share * self.count)
+
+    def _align_useful_models(self, scene: Scene) -> dict[int, LocalModel]:
+        """The local models to draw tracks from, by index, transformed into the world frame."""
+        has_real_tracks = not scene.tracks.virtual.all()
+        models = {}
+        for index, model in enumerate(scene.locals):
+            redundant = model.triangulated and has_real_tracks  # it rests on the same matches as they do
+            if self.views == "weak" and (redundant or not is_dense(model)):
+                continue
+            world_from_local = align_to_world(model, scene)
+            if world_from_local is not None:
+                models[index] = transform_model(model, world_from_local)
+        return models
+
+    def _make_global_tracks(
+        self, scene: Scene, model: LocalModel, view: int, neighbours: Array, reachable: Array, rng: np.random.Generator
+    ) -> Tracks:
+        """A view's tracks that agree with the global poses. The model only gives their depth."""
+        distinct_neighbours = dict.fromkeys(neighbours)
+        views = _choose_observers(np.array([view, *distinct_neighbours]), reachable, rng)
+        points = _sample_points(model, view, self._global_count, rng)
+        return self._project(scene, views, scene.poses.cam_from_world[views], points)
+
+    def _make_local_tracks(
+        self, scene: Scene, model: LocalModel, view: int, neighbours: Array, rng: np.random.Generator
+    ) -> Tracks:
+        """A view's tracks that agree with one local model's poses."""
+        component = scene.poses.component
+        in_component = model.view[component[model.view] == component[view]]
+        views = _choose_observers(np.append(view, neighbours), in_component, rng)
+        points = _sample_points(model, view, self.count - self._global_count, rng)
+        return self._project(scene, views, model.cam_from_local[model.rows_of(views)], points)
+
+    def _project(self, scene: Scene, views: Array, poses: Array, points: Array) -> Tracks:
+        """The tracks of points in the first view's camera frame, as the views would observe them from these poses."""
+        in_world = transform(invert(poses[0]), points)
+        rays = unit(transform(poses, in_world[:, None]).reshape(-1, 3))
         point, row = np.indices((len(points), len(views))).reshape(2, -1)
-        weight = seen[:, 2] ** 2 / np.radians(self.error)  # far off the axis a small angle is a long way
-        weight /= np.sqrt(max((len(views) - 1) / _INDEPENDENT, 1))
-        tracks = Tracks.from_labels(point, views[row], seen[:, :2] / seen[:, 2:], weight)
+        weight = rays[:, 2] ** 2 / np.radians(self.error)  # far off the axis, a small angle is a long way on the plane
+        weight /= np.sqrt(max((len(views) - 1) / _INDEPENDENT_NEIGHBOURS, 1))
+        tracks = Tracks.from_labels(point, views[row], rays[:, :2] / rays[:, 2:], weight)
         xyz = transform(invert(scene.poses.cam_from_world[views[0]]), points)
-        return tracks.replace(xyz=xyz).observed(np.abs(seen[:, 2]) > _OFF_PLANE)
+        off_plane = np.abs(rays[:, 2]) > np.sin(np.radians(_MIN_ELEVATION_DEG))
+        return tracks.replace(xyz=xyz).observed(off_plane)
 
 
-def _with_distant(near: Array, pool: Array, rng: np.random.Generator) -> Array:
-    """A view and its best neighbours, and a few others drawn from a pool."""
-    near = near[: 1 + _MOST_NEIGHBOURS]
-    return np.append(near, rng.permutation(np.setdiff1d(pool, near))[:_DISTANT])
+def _choose_observers(view_and_neighbours: Array, pool: Array, rng: np.random.Generator) -> Array:
+    """A view and its best neighbours, then a few other views drawn from a pool."""
+    near = view_and_neighbours[: 1 + _MAX_NEIGHBOURS]
+    distant = rng.permutation(np.setdiff1d(pool, near))[:_DISTANT_VIEWS]
+    return np.append(near, distant)
 
 
-def _points(model: LocalModel, view: int, count: int, rng: np.random.Generator) -> Array:
-    """Random points in a view's frame, somewhat nearer than the depth that a model gives it."""
+def _sample_points(model: LocalModel, view: int, count: int, rng: np.random.Generator) -> Array:
+    """Random points in a view's camera frame, on the whole nearer than the depth that a model gives it."""
     row = model.rows_of(np.array(view))
     pixels = rng.random((count, 2)) * model.cameras.size[row]
-    low, middle, high = np.percentile(confident_depths(model, row), [25, 50, 75])
-    depth = model.depth_at(row, pixels)[0]
-    depth = np.where((low <= depth) & (depth <= high), depth, middle) * rng.lognormal(np.log(_NEARER), _JITTER, count)
+    lower_quartile, median, upper_quartile = np.percentile(confident_depths(model, row), [25, 50, 75])
+    depth, _ = model.depth_at(row, pixels)
+    depth = np.where((lower_quartile <= depth) & (depth <= upper_quartile), depth, median)
+    depth = depth * rng.lognormal(np.log(_DEPTH_FACTOR), _LOG_DEPTH_STD, count)
     rays = model.cameras.rays(row, pixels)
     return rays * (depth / rays[:, 2])[:, None]
 
 
-def _weakly_held(scene: Scene, pairs: Array) -> Array:
-    """The ends of the edges that join views which no chain of firm ties does."""
+def _find_weak_views(scene: Scene, pairs: Array) -> Array:
+    """A mask of the views in any pair whose two views no chain of strong connections joins."""
     tracks = scene.tracks.select(~scene.tracks.virtual & (scene.tracks.lengths > 2))
     count = len(scene.views)
-    sees = scipy.sparse.csr_array((np.ones(len(tracks.view)), tracks.view, tracks.offsets), (len(tracks), count))
-    part = label_components(count, np.column_stack((sees.T @ sees >= _TIE).nonzero()))[pairs]
-    return np.isin(np.arange(count), pairs[part[:, 0] != part[:, 1]])
+    visibility = scipy.sparse.csr_array((np.ones(len(tracks.view)), tracks.view, tracks.offsets), (len(tracks), count))
+    common_tracks = visibility.T @ visibility
+    strong_pairs = np.column_stack((common_tracks >= _MIN_COMMON_TRACKS).nonzero())
+    component = label_components(count, strong_pairs)[pairs]
+    weak_pairs = pairs[component[:, 0] != component[:, 1]]
+    return np.isin(np.arange(count), weak_pairs)

@@ -45,14 +45,15 @@ def test_gluemap_without_weights(room, tmp_path):
     assert report(tmp_path)["points"] == (~scene.tracks.virtual).sum() < len(scene.tracks)
 
 
-def test_glomap_places_under_half(sparse):
+def test_glomap_registers_under_half(sparse):
     assert all((pipelines.run("glomap", folder).poses.component == 0).mean() < 0.5 for folder in sparse)
 
 
 @pytest.mark.parametrize("name", ["gluemap", "gluemap-fast"])
 @pytest.mark.parametrize("backbone", ["simulated", "auto"])
-def test_a_network_places_every_view(name, backbone, sparse):
-    use, gains = {"backbone": backbone, "export": ""}, []
+def test_a_network_registers_every_view(name, backbone, sparse):
+    use = {"backbone": backbone, "export": ""}
+    gains = []
     options = {"backbone.auto.network": "simulated"} if backbone == "auto" else {}
     for folder in sparse:
         before = pipelines.run(name, folder, use=use | {"refine": ""}, options=options)
@@ -70,7 +71,7 @@ def test_a_network_joins_blank_views_in_no_order(name, tmp_path):
     assert score(pipelines.run(name, blank, options={"backbone.auto.network": "simulated"}), blank, 20) > 85
 
 
-def test_a_networks_focal_length_stands_where_no_point_tells_another(tmp_path):
+def test_a_networks_focal_length_is_kept_without_real_tracks(tmp_path):
     blank = render(tmp_path, views=8, width=480, overlap=0.7, blank=1)
     scene = pipelines.run("gluemap-fast", blank, use=SIMULATED)
     assert not scene.poses.component.any()
@@ -79,17 +80,19 @@ def test_a_networks_focal_length_stands_where_no_point_tells_another(tmp_path):
 
 @dataclass(frozen=True)
 class Masked(Simulated):
+    """Has no depth in the top rows of each grid."""
+
     def reconstruct(self, group, context):
         model = super().reconstruct(group, context)
         return model.replace(confidence=model.confidence * (np.arange(model.depth.shape[1]) > 30)[:, None])
 
 
-def test_depth_that_is_half_masked_still_holds_blank_views(sparse, tmp_path, monkeypatch):
+def test_depth_that_is_half_masked_still_constrains_blank_views(sparse, tmp_path, monkeypatch):
     monkeypatch.setitem(installed().stages["backbone"], "masked", Masked)
     assert not pipelines.run("gluemap-fast", sparse[2], tmp_path, use={"backbone": "masked"}).poses.component.any()
 
 
-def test_small_stars_before_a_wall_are_right(tmp_path):
+def test_small_stars_in_front_of_a_wall_are_accurate(tmp_path):
     wall = render(tmp_path, views=20, width=320, overlap=0.7, seed=23)
     scene = run_steps("source.folder retrieve.auto cluster.stars merge.averaging", wall, tmp_path / "out")
     truth = true_poses(scene.views, wall)
@@ -100,7 +103,8 @@ def test_virtual_points_may_be_outside_or_behind(tmp_path):
     ahead = render(tmp_path / "ahead", views=8, width=256, overlap=0.6, heading=70)
     steps = "source.folder retrieve.auto cluster.stars merge.averaging tracks.virtual"
     scene = run_steps(steps, ahead, tmp_path / "out", use=SIMULATED, options={"tracks.virtual.global_share": 0.5})
-    tracks, exact = scene.tracks, scene.bundle.errors < 1e-9
+    tracks = scene.tracks
+    exact = scene.bundle.errors < 1e-9
     depth = transform(scene.poses.cam_from_world[tracks.view], tracks.xyz[tracks.point])[:, 2]
     assert (exact & (depth < 0)).any() and (exact & (np.abs(tracks.pixels[:, 0]) > 1)).any()
     assert (tracks.total(~exact) == 0).mean() == pytest.approx(0.5, abs=0.03)
@@ -108,14 +112,22 @@ def test_virtual_points_may_be_outside_or_behind(tmp_path):
 
 @dataclass(frozen=True)
 class Nonsense(Simulated):
+    """Predicts random poses."""
+
     def reconstruct(self, group, context):
         model = super().reconstruct(group, context)
         return model.replace(cam_from_local=random_poses(np.random.default_rng(0), len(model)), backbone="nonsense")
 
 
 def test_auto_calls_the_network_only_for_weak_groups(room, half_blank, tmp_path, monkeypatch):
-    calls, original = [], Simulated.reconstruct
-    monkeypatch.setattr(Simulated, "reconstruct", lambda *given: calls.append(given[1]) or original(*given))
+    calls = []
+    original = Simulated.reconstruct
+
+    def record_call(backbone, group, context):
+        calls.append(group)
+        return original(backbone, group, context)
+
+    monkeypatch.setattr(Simulated, "reconstruct", record_call)
     options = {"backbone.auto.network": "simulated", "cluster.mst.local_size": 10}
     pipelines.run("gluemap-fast", room, tmp_path / "room", options=options)
     assert not calls

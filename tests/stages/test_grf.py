@@ -1,4 +1,4 @@
-"""Long video."""
+"""The pipeline `grf`, on long videos."""
 
 import shutil
 
@@ -32,7 +32,7 @@ def run_on(frames, folder):
     return pipelines.run("grf", write_video(folder / "clip.mp4", frames), folder / "out", options=CHUNKS)
 
 
-def test_every_frame_is_posed_and_evo_reads_the_path(walk, tmp_path):
+def test_every_frame_is_registered_and_evo_reads_the_path(walk, tmp_path):
     scene = run_on(frames_in(walk), tmp_path)
     assert not scene.poses.component.any()
     assert trajectory_error(scene.poses.cam_from_world, truth_of(walk)) < 0.01
@@ -42,18 +42,19 @@ def test_every_frame_is_posed_and_evo_reads_the_path(walk, tmp_path):
     assert tum.timestamps[30] == pytest.approx(1)
 
 
-def test_a_long_stop(walk, tmp_path):
-    order, frames = [*range(40), *[40] * 70, *range(41, 90)], frames_in(walk)
+def test_a_long_stop_does_not_break_the_model(walk, tmp_path):
+    order = [*range(40), *[40] * 70, *range(41, 90)]
+    frames = frames_in(walk)
     scene = run_on([frames[index] for index in order], tmp_path)
     assert not scene.poses.component.any()
     assert trajectory_error(scene.poses.cam_from_world, truth_of(walk)[order]) < 0.02
 
 
-def test_something_passes_by(walk, tmp_path):
+def test_a_moving_object_does_not_disturb_the_path(walk, tmp_path):
     frames = [frame.copy() for frame in frames_in(walk)]
-    thing = frames[0][:100, :130, ::-1][::-1].copy()
+    moving_object = frames[0][:100, :130, ::-1][::-1].copy()
     for index in range(20, 65):
-        frames[index][120:220, 4 * (index - 20) :][:, :130] = thing
+        frames[index][120:220, 4 * (index - 20) :][:, :130] = moving_object
     scene = run_on(frames, tmp_path)
     assert not scene.poses.component.any()
     assert trajectory_error(scene.poses.cam_from_world, truth_of(walk)) < 0.02
