@@ -25,7 +25,8 @@ def test_stereo(room, finished):
     metres = scale_of(align_cameras(scene.poses.cam_from_world, true_poses(scene.views, room)))
     with running_on(room) as context:
         found = context.depth(*plan_depth_maps(scene, scene.poses.models)[4])
-    errors = np.abs(found.depth * metres / resample_grids(true_depth(room, "000004.jpg"), found.depth.shape) - 1)
+    truth = resample_grids(true_depth(room, "000004.jpg"), found.depth.shape)
+    errors = np.abs(found.depth * metres / truth - 1)
     assert np.median(errors) < 0.01
     assert (found.confidence > 0.5).mean() > 0.7 and (errors[found.confidence > 0.5] < 0.03).mean() > 0.95
 
@@ -34,12 +35,14 @@ def test_stereo(room, finished):
 def test_the_dense_cloud_lies_on_the_true_surfaces(name, tmp_path):
     walk = render(tmp_path / "walk", views=14, width=320, overlap=0.96)
     scene = pipelines.run(name, walk, export=["dense"])
-    truth, camera = true_poses(scene.views, walk), Rendered(width=320).camera
+    truth = true_poses(scene.views, walk)
+    camera = Rendered(width=320).camera
     cloud = transform(align_cameras(scene.poses.cam_from_world, truth), read_points(walk / "recon/dense/0.ply"))
     local = transform(truth[7], cloud)
     local = local[camera.contains(0, camera.project(0, local))]
-    true = true_depth(walk, "000007.jpg")[tuple(camera.project(0, local).astype(int).T[::-1])]
-    assert len(local) > 30_000 and np.median(np.abs(local[:, 2] / true - 1)) < 0.02
+    x, y = camera.project(0, local).astype(int).T
+    expected = true_depth(walk, "000007.jpg")[y, x]
+    assert len(local) > 30_000 and np.median(np.abs(local[:, 2] / expected - 1)) < 0.02
 
 
 @pytest.mark.parametrize("blank", [0, 1])
@@ -61,15 +64,16 @@ def test_a_model_with_no_points_is_a_start_too(room, tmp_path):
     assert score(pipelines.run("gluemap-fast", room, tmp_path / "out", start=rough), room) > 98
 
 
-def spoiled(poses):
-    return exp_rotation(np.random.default_rng(0).normal(size=(len(poses), 3)) * 0.03) @ poses
+def perturb(poses):
+    noise = np.random.default_rng(0).normal(size=(len(poses), 3)) * 0.03
+    return exp_rotation(noise) @ poses
 
 
 def test_a_harmful_alignment_is_undone(room, finished, tmp_path, monkeypatch):
-    def solved(problem, state, _):
-        return state.replace(cam_from_world=spoiled(state.cam_from_world)) if problem.start else state
+    def solve_badly(problem, state, _):
+        return state.replace(cam_from_world=perturb(state.cam_from_world)) if problem.start else state
 
-    monkeypatch.setattr(EdgeProblem, "solved", solved)
+    monkeypatch.setattr(EdgeProblem, "solve", solve_badly)
     assert score(pipelines.run("epo", room, tmp_path, start=finished, depth=room / "depth"), room) > 98
     assert "undone" in report(tmp_path)["notes"][0]
 
@@ -77,14 +81,15 @@ def test_a_harmful_alignment_is_undone(room, finished, tmp_path, monkeypatch):
 def test_a_harmful_adjustment_is_undone(finished):
     scene = pipelines.load(finished)
     result = run_bundle_adjustment(
-        scene, lambda bundle, _: bundle.replace(cam_from_world=spoiled(bundle.cam_from_world)), 1
+        scene, lambda bundle, _: bundle.replace(cam_from_world=perturb(bundle.cam_from_world)), 1
     )
     assert np.array_equal(result.poses.cam_from_world, scene.poses.cam_from_world)
     assert "undone" in result.notes[-1].text
 
 
 def test_depth_files(room, finished, tmp_path):
-    view, depth = pipelines.load(finished).views[0], true_depth(room, "000000.jpg")
+    view = pipelines.load(finished).views[0]
+    depth = true_depth(room, "000000.jpg")
     assert np.allclose(Files(room / "depth").measured(view).depth, depth)
     np.save(tmp_path / "000000.npy", np.where(depth > 3, np.nan, depth)[::2, ::2])
     assert np.array_equal(Files(tmp_path).measured(view).confidence > 0, (depth <= 3)[::2, ::2])

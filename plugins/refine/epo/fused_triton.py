@@ -1,4 +1,4 @@
-"""The project-and-sample step of `fused` for CUDA. One program takes a block of one pair's points."""
+"""The Triton kernel of `fused.edge_losses`, for CUDA. Importing this module imports triton."""
 
 from typing import Any
 
@@ -6,26 +6,38 @@ import triton
 import triton.language as tl
 
 BLOCK = 512
+"""The number of one pair's points that a program takes."""
 
 
 def launch(inputs: Any, clamp: float, sums: Any, gradients: Any) -> None:
-    """Without gradients, add each pair's total and count to `sums`. With them, read its weight there."""
-    points, (_, rows, columns) = inputs[1].shape[1], inputs[4].shape
-    grid = len(inputs[2]), triton.cdiv(points, BLOCK)
-    sample[grid](*inputs, sums, *(gradients or (sums, sums)), clamp, points, rows, columns, bool(gradients), BLOCK)
+    """Run the forward pass, or the backward pass if `gradients` is given.
+
+    `inputs` holds the kernel's first six tensors. The forward pass adds each pair's total loss and count to the (m, 2)
+    `sums`. The backward pass reads each pair's weight from its first column, and adds to `gradients`: a tensor for the
+    matrices and one for the depths.
+    """
+    _, depths, pairs, _, distances, _ = inputs
+    points = depths.shape[1]
+    _, rows, columns = distances.shape
+    backward = gradients is not None
+    by_matrix, by_depth = gradients if backward else (sums, sums)  # the forward pass needs pointers, but ignores them
+    grid = (len(pairs), triton.cdiv(points, BLOCK))
+    sample[grid](*inputs, sums, by_matrix, by_depth, clamp, points, rows, columns, backward, BLOCK)
 
 
 @triton.jit
-def _row(matrix: tl.tensor, px: tl.tensor, py: tl.tensor) -> tl.tuple:
-    return tl.load(matrix) * px + tl.load(matrix + 1) * py + tl.load(matrix + 2), tl.load(matrix + 3)
+def _apply_row(matrix_row: tl.tensor, px: tl.tensor, py: tl.tensor) -> tl.tuple:
+    """A matrix row's product with (px, py, 1), and its last entry."""
+    product = tl.load(matrix_row) * px + tl.load(matrix_row + 1) * py + tl.load(matrix_row + 2)
+    return product, tl.load(matrix_row + 3)
 
 
 @triton.jit
-def _add_row(out: tl.tensor, pull: tl.tensor, px: tl.tensor, py: tl.tensor, depth: tl.tensor) -> None:
-    tl.atomic_add(out, tl.sum(pull * px * depth))
-    tl.atomic_add(out + 1, tl.sum(pull * py * depth))
-    tl.atomic_add(out + 2, tl.sum(pull * depth))
-    tl.atomic_add(out + 3, tl.sum(pull))
+def _add_row_gradient(out: tl.tensor, by_row: tl.tensor, px: tl.tensor, py: tl.tensor, depth: tl.tensor) -> None:
+    tl.atomic_add(out, tl.sum(by_row * px * depth))
+    tl.atomic_add(out + 1, tl.sum(by_row * py * depth))
+    tl.atomic_add(out + 2, tl.sum(by_row * depth))
+    tl.atomic_add(out + 3, tl.sum(by_row))
 
 
 @triton.jit
@@ -46,39 +58,51 @@ def sample(
     backward: tl.constexpr,
     block: tl.constexpr,
 ) -> None:
-    """The kernel."""
-    k, p = tl.program_id(0), tl.program_id(1) * block + tl.arange(0, block)
-    first, second = tl.load(pairs + 2 * k), tl.load(pairs + 2 * k + 1)
-    live, at = p < tl.load(extents + 3 * first), first * points + p
-    px, py, depth = (
-        tl.load(pixels + 2 * at, live, 0.0),
-        tl.load(pixels + 2 * at + 1, live, 0.0),
-        tl.load(depths + at, live, 1.0),
-    )
-    x, shift_x = _row(matrices + 12 * k, px, py)
-    y, shift_y = _row(matrices + 12 * k + 4, px, py)
-    z, shift_z = _row(matrices + 12 * k + 8, px, py)
-    live &= z * depth + shift_z > 0
-    w = tl.where(live, z * depth + shift_z, 1.0)
-    u, v = (x * depth + shift_x) / w, (y * depth + shift_y) / w
-    live &= (
-        (u >= 0) & (v >= 0) & (u < tl.load(extents + 3 * second + 1) - 1) & (v < tl.load(extents + 3 * second + 2) - 1)
-    )
-    u, v = tl.where(live, u, 0.0), tl.where(live, v, 0.0)
-    across, down = u - tl.floor(u), v - tl.floor(v)
+    """Project and sample one block of one pair's points, as `fused._sample` does on the CPU."""
+    k = tl.program_id(0)
+    p = tl.program_id(1) * block + tl.arange(0, block)
+    first = tl.load(pairs + 2 * k)
+    second = tl.load(pairs + 2 * k + 1)
+    valid = p < tl.load(extents + 3 * first)
+    index = first * points + p
+    px = tl.load(pixels + 2 * index, valid, 0.0)
+    py = tl.load(pixels + 2 * index + 1, valid, 0.0)
+    depth = tl.load(depths + index, valid, 1.0)
+
+    x, shift_x = _apply_row(matrices + 12 * k, px, py)
+    y, shift_y = _apply_row(matrices + 12 * k + 4, px, py)
+    z, shift_z = _apply_row(matrices + 12 * k + 8, px, py)
+    valid &= z * depth + shift_z > 0
+    w = tl.where(valid, z * depth + shift_z, 1.0)
+    u = (x * depth + shift_x) / w
+    v = (y * depth + shift_y) / w
+    width = tl.load(extents + 3 * second + 1)
+    height = tl.load(extents + 3 * second + 2)
+    valid &= (u >= 0) & (v >= 0) & (u < width - 1) & (v < height - 1)
+    u = tl.where(valid, u, 0.0)
+    v = tl.where(valid, v, 0.0)
+
+    across = u - tl.floor(u)
+    down = v - tl.floor(v)
     cell = distances + (second * rows + v.to(tl.int32)) * columns + u.to(tl.int32)
-    a, b, c, d = tl.load(cell), tl.load(cell + 1), tl.load(cell + columns), tl.load(cell + columns + 1)
-    top, low = a + across * (b - a), c + across * (d - c)
-    distance = tl.minimum(top + down * (low - top), clamp)
+    top_left = tl.load(cell)
+    top_right = tl.load(cell + 1)
+    bottom_left = tl.load(cell + columns)
+    bottom_right = tl.load(cell + columns + 1)
+    top = top_left + across * (top_right - top_left)
+    bottom = bottom_left + across * (bottom_right - bottom_left)
+    distance = tl.minimum(top + down * (bottom - top), clamp)
+
     if backward:
-        slope = tl.where(live & (distance < clamp), tl.load(sums + 2 * k) * tl.minimum(distance, 1.0) / w, 0.0)
-        du, dv = slope * (b - a + down * (d - c - b + a)), slope * (low - top)
+        slope = tl.where(valid & (distance < clamp), tl.load(sums + 2 * k) * tl.minimum(distance, 1.0) / w, 0.0)
+        du = slope * (top_right - top_left + down * (bottom_right - bottom_left - top_right + top_left))
+        dv = slope * (bottom - top)
         dw = -(du * u + dv * v)
-        tl.atomic_add(by_depth + at, du * x + dv * y + dw * z, live)
-        _add_row(by_matrix + 12 * k, du, px, py, depth)
-        _add_row(by_matrix + 12 * k + 4, dv, px, py, depth)
-        _add_row(by_matrix + 12 * k + 8, dw, px, py, depth)
+        tl.atomic_add(by_depth + index, du * x + dv * y + dw * z, valid)
+        _add_row_gradient(by_matrix + 12 * k, du, px, py, depth)
+        _add_row_gradient(by_matrix + 12 * k + 4, dv, px, py, depth)
+        _add_row_gradient(by_matrix + 12 * k + 8, dw, px, py, depth)
     else:
         loss = tl.where(distance > 1, distance - 0.5, 0.5 * distance * distance)
-        tl.atomic_add(sums + 2 * k, tl.sum(tl.where(live, loss, 0.0)))
-        tl.atomic_add(sums + 2 * k + 1, tl.sum(live.to(tl.float32)))
+        tl.atomic_add(sums + 2 * k, tl.sum(tl.where(valid, loss, 0.0)))
+        tl.atomic_add(sums + 2 * k + 1, tl.sum(valid.to(tl.float32)))
