@@ -60,13 +60,13 @@ def local_model(canvas: Canvas, found: Prediction, name: str) -> LocalModel:
                 return model if len(model) > 1 else None
     """
     focal = np.sqrt(np.abs(found.focal / canvas.scale).prod(1))
-    depth, confidence, has_depth = _resample_depth(canvas, found)
+    depth, confidence, valid_cells = _resample_depth(canvas, found)
     rays = None if found.rays is None else _resample_rays(canvas, found.rays)
     poses = canvas.view_from_canvas @ np.nan_to_num(found.cam_from_local[:, :3].astype(float))
     poses[:, :, :3] = [nearest_rotation(matrix) for matrix in poses[:, :, :3]]
 
     diagonal = canvas.cameras.diagonal
-    valid = np.isfinite(found.cam_from_local).all((1, 2)) & has_depth
+    valid = np.isfinite(found.cam_from_local).all((1, 2)) & valid_cells.any((1, 2))
     valid &= (focal > _MIN_FOCAL_DIAGONALS * diagonal) & (focal < _MAX_FOCAL_DIAGONALS * diagonal)
     cameras = canvas.cameras.with_focal(np.where(valid, focal, 1))
     model = LocalModel(np.arange(len(poses)), poses, cameras, depth, confidence, name, rays=rays)
@@ -89,7 +89,7 @@ def fit_focal_lengths(points: Array) -> Array:
 
 
 def _resample_depth(canvas: Canvas, prediction: Prediction) -> tuple[Array, Array, Array]:
-    """Grids of depth and confidence over the stored images, and which views have any valid depth."""
+    """Grids of depth and confidence over the stored images, and a mask of their valid cells."""
     depth, valid = canvas.grids(prediction.depth, _DEPTH_CELLS)
     confidence, _ = canvas.grids(prediction.sureness, _DEPTH_CELLS)
     valid &= np.isfinite(depth) & (depth > 0)
@@ -100,7 +100,7 @@ def _resample_depth(canvas: Canvas, prediction: Prediction) -> tuple[Array, Arra
             valid[row] &= mask
     depth = np.where(valid, depth, 1).astype(np.float32)
     confidence = _normalize_confidence(confidence, valid).astype(np.float16)
-    return depth, confidence, valid.any((1, 2))
+    return depth, confidence, valid
 
 
 def _resample_rays(canvas: Canvas, rays: Array) -> Array:
