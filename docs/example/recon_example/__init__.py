@@ -10,24 +10,26 @@ from recon.plugins.common.descriptors import mutual_nearest
 
 @dataclass(frozen=True)
 class DropShortTracks(Refiner):
-    """Forget points that few views see."""
+    """Removes the points that few views see."""
 
     min_views: int = 3
     """The fewest views that must see a point."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
-        return scene.replace(tracks=scene.tracks.select(scene.tracks.lengths >= self.min_views))
+        long_enough = scene.tracks.lengths >= self.min_views
+        return scene.replace(tracks=scene.tracks.select(long_enough))
 
 
 @dataclass(frozen=True)
 class BestFew(Matcher):
-    """Keep only the closest matches of each pair."""
+    """Keeps only the closest matches of each pair."""
 
     count: int = 500
-    """How many."""
+    """The number of matches to keep."""
 
     def match(self, first: View, second: View, effort: int, context: Context) -> Array:
-        left, right = context.features(first, effort), context.features(second, effort)
+        left = context.features(first, effort)
+        right = context.features(second, effort)
         return mutual_nearest(left.descriptors, right.descriptors)[: self.count]
 
 
