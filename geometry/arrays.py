@@ -8,34 +8,39 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
+"""A NumPy array of any shape and dtype."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Record:
-    """Plain data. Subclasses are the only classes that a stored file can name."""
+    """The base class of plain, immutable data. Its subclasses are the only classes that a stored file can name."""
 
     def replace(self, **changes: Any) -> Self:
-        """A copy with some fields changed."""
+        """Return a copy in which the named fields have new values. The other fields' arrays are not copied."""
         return dataclasses.replace(self, **changes)
 
     def fields(self) -> dict[str, Any]:
-        """Each field's value by its name."""
+        """Return a dict from each field's name to its value."""
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Table(Record):
-    """A record whose fields are columns of one length."""
+    """A record whose fields are columns: arrays of shape (n, ...) with the same n, which `len` returns."""
 
     def __len__(self) -> int:
-        return len(getattr(self, dataclasses.fields(self)[0].name))
+        first_column = dataclasses.fields(self)[0].name
+        return len(getattr(self, first_column))
 
     def select(self, rows: Any) -> Self:
-        """The rows picked by an index array or a mask."""
+        """Return a table of some rows. `rows` is an (n,) bool mask, an array or list of indices, or a slice."""
         return type(self)(**{name: column[rows] for name, column in self.fields().items()})
 
     def assign(self, rows: Any, **values: Any) -> Self:
-        """A copy in which some columns have new values at the rows picked by an index array or a mask."""
+        """Return a copy in which the named columns have new values in some rows.
+
+        `rows` is an index, an array of indices or an (n,) bool mask. Each value is broadcast to `column[rows]`.
+        """
         columns = {name: getattr(self, name).copy() for name in values}
         for name, column in columns.items():
             column[rows] = values[name]
@@ -43,53 +48,59 @@ class Table(Record):
 
     @classmethod
     def concatenate(cls, tables: Sequence[Self]) -> Self:
-        """The rows of several tables, in order."""
-        return cls(**{name: np.concatenate([getattr(t, name) for t in tables]) for name in tables[0].fields()})
+        """Return one table with the rows of one or more tables, in order."""
+        columns = {name: np.concatenate([getattr(table, name) for table in tables]) for name in tables[0].fields()}
+        return cls(**columns)
 
 
 def unit(vectors: Array) -> Array:
-    """Vectors scaled to length one along the last axis. Zero stays zero."""
+    """Scale (..., d) vectors to length one. A zero vector stays zero."""
     return vectors / np.maximum(norm(vectors), 1e-30)[..., None]
 
 
 def norm(vectors: Array) -> Array:
-    """Length along the last axis."""
+    """Return the (...,) Euclidean lengths of (..., d) vectors."""
     return np.sqrt(np.einsum("...i,...i->...", vectors, vectors))
 
 
 def offsets_of(lengths: Any) -> Array:
-    """Where each of several runs starts in a flat array, with the total at the end."""
+    """Return the (n + 1,) int64 offsets at which runs of (n,) lengths start in a flat array. The last is the total."""
     return np.concatenate([[0], np.cumsum(lengths)]).astype(np.int64)
 
 
 def ranges(starts: Array, stops: Array) -> Array:
-    """The integers of several half-open ranges, one range after another."""
-    offsets = offsets_of(stops - starts)
-    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], stops - starts)
+    """Concatenate `range(start, stop)` for (n,) starts and stops into one flat array."""
+    lengths = stops - starts
+    offsets = offsets_of(lengths)
+    return np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
 
 
 def rank_within(groups: Array, scores: Array) -> Array:
-    """Each element's place in its group, 0 for the highest score."""
+    """Return each element's (n,) rank in its group, from (n,) group labels and scores. The highest score has rank 0."""
     order = np.lexsort((-scores, groups))
+    sorted_groups = groups[order]
+    group_starts = np.searchsorted(sorted_groups, sorted_groups)
     ranks = np.empty(len(order), np.int64)
-    ranks[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+    ranks[order] = np.arange(len(order)) - group_starts
     return ranks
 
 
 def indices_by(labels: Array) -> dict[int, Array]:
-    """Where each label occurs, by rising label."""
+    """Group the indices of (n,) integer labels by label. Both the labels and their indices are in ascending order."""
     order = np.argsort(labels, kind="stable")
     values, starts = np.unique(labels[order], return_index=True)
-    return dict(zip(values.tolist(), np.split(order, starts[1:]), strict=False))
+    groups = np.split(order, starts[1:])
+    return dict(zip(values.tolist(), groups, strict=False))
 
 
-def spaced_indices(count: int, most: int) -> Array:
-    """At most `most` indices, evenly spaced over `range(count)`."""
-    return np.linspace(0, count - 1, min(count, most)).round().astype(np.int64)
+def spaced_indices(count: int, max_count: int) -> Array:
+    """Return up to `max_count` int64 indices, evenly spaced over `range(count)`."""
+    return np.linspace(0, count - 1, min(count, max_count)).round().astype(np.int64)
 
 
 def weighted_median(values: Array, weights: Array) -> float:
-    """The value that has half of the weight on either side."""
+    """Return the one of (n,) values that has half of the (n,) weights on either side."""
     order = np.argsort(values)
-    total = np.cumsum(weights[order])
-    return float(values[order][np.searchsorted(total, total[-1] / 2)])
+    cumulative = np.cumsum(weights[order])
+    middle = np.searchsorted(cumulative, cumulative[-1] / 2)
+    return float(values[order][middle])

@@ -1,4 +1,4 @@
-"""3D points with their observations, as offsets into flat arrays."""
+"""3D points with their observations, stored as offsets into flat arrays."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -19,29 +19,34 @@ class TrackKind(IntEnum):
     """What a track stands for. Only real tracks are points of the scene, and only they are exported."""
 
     REAL = 0
+    """A point of the scene, observed in the images."""
     VIRTUAL = 1
-    """GLUEMAP's constraint from a local model's depth. Its observations are normalized image coordinates."""
+    """A constraint made from a local model's depth, as in GLUEMAP. Observed in normalized image coordinates."""
     RAY = 2
-    """GRF-Recon's constraint from a keyframe's ray."""
+    """A constraint made from a keyframe's ray, as in GRF-Recon. Observed in pixels, first by that keyframe."""
 
 
 @dataclass(frozen=True, eq=False)
 class Tracks(Record):
-    """Track i has the observations `offsets[i]:offsets[i + 1]`, at most one a view."""
+    """A set of n tracks with m observations in all. A track has at most one observation in each view.
+
+    `len` returns n.
+    """
 
     offsets: Array
+    """(n + 1,) int64: track i has the observations `offsets[i]:offsets[i + 1]`."""
     xyz: Array
-    """Each track's point in the world."""
+    """(n, 3) float64: each track's point in the world. NaN until it is triangulated."""
     name: Array
-    """The set that each track belongs to: the name of the step that made it."""
+    """(n,) str: the set that each track belongs to, which is the name of the step that made it."""
     view: Array
-    """Each observation's view."""
+    """(m,) int64: the index of each observation's view."""
     pixels: Array
-    """Each observation's position."""
+    """(m, 2) float64: x and y in the stored image, the top-left pixel's centre at (0.5, 0.5). See `normalized`."""
     weight: Array
-    """One over each observation's expected error in pixels."""
+    """(m,) float64: one over each observation's standard deviation, in the unit of `pixels`."""
     kind: Array = field(default_factory=lambda: np.empty(0, np.int8))
-    """Each track's `TrackKind`. By default, all are real."""
+    """(n,) int8: each track's `TrackKind`. By default, all are real."""
 
     def __post_init__(self) -> None:
         if not self.kind.size:
@@ -49,77 +54,86 @@ class Tracks(Record):
 
     @classmethod
     def from_labels(cls, label: Array, view: Array, pixels: Array, weight: Array, name: str = "") -> Self:
-        """Group observations by their labels, in rising order. The points are left as NaN."""
+        """Build one real track for each distinct label, in ascending order of label. The points are NaN.
+
+        `label` is (m,) integers. The (m,) `view`, (m, 2) `pixels` and (m,) `weight` are as the fields, in any order.
+        Every track gets the same `name`.
+        """
         order = np.argsort(label, kind="stable")
-        lengths = np.unique(label, return_counts=True)[1]
+        _, lengths = np.unique(label, return_counts=True)
         return cls(
-            offsets_of(lengths),
-            np.full((len(lengths), 3), np.nan),
-            np.full(len(lengths), name),
-            view[order].astype(np.int64),
-            pixels[order].astype(np.float64),
-            weight[order].astype(np.float64),
+            offsets=offsets_of(lengths),
+            xyz=np.full((len(lengths), 3), np.nan),
+            name=np.full(len(lengths), name),
+            view=view[order].astype(np.int64),
+            pixels=pixels[order].astype(np.float64),
+            weight=weight[order].astype(np.float64),
         )
 
     @classmethod
     def from_parts(cls, parts: Iterable[tuple[Array, Array, Array, Array]]) -> Self:
-        """As `from_labels`, from several sets of its four columns."""
+        """Build tracks as `from_labels` does, from one or more `(label, view, pixels, weight)` with common labels."""
         label, view, pixels, weight = map(np.concatenate, zip(*parts, strict=True))
         return cls.from_labels(label, view, pixels, weight)
 
     @classmethod
     def empty(cls) -> Self:
-        """No tracks."""
+        """Return a set of no tracks."""
         return cls.from_labels(np.empty(0, int), np.empty(0), np.empty((0, 2)), np.empty(0))
 
     @classmethod
     def concatenate(cls, sets: Sequence[Self]) -> Self:
-        """Several sets as one."""
-        columns = {key: np.concatenate([getattr(s, key) for s in sets]) for key in _PER_POINT + _PER_OBSERVATION}
-        return cls(offsets_of(np.concatenate([s.lengths for s in sets])), **columns)
+        """Return one set with the tracks of one or more sets, in order."""
+        lengths = np.concatenate([tracks.lengths for tracks in sets])
+        columns = {
+            key: np.concatenate([getattr(tracks, key) for tracks in sets]) for key in _PER_POINT + _PER_OBSERVATION
+        }
+        return cls(offsets_of(lengths), **columns)
 
     def __len__(self) -> int:
         return len(self.xyz)
 
     @property
     def lengths(self) -> Array:
-        """The number of observations in each track."""
+        """(n,) int64: the number of observations in each track."""
         return np.diff(self.offsets)
 
     @cached_property
     def point(self) -> Array:
-        """Each observation's track."""
+        """(m,) int64: the index of each observation's track."""
         return np.repeat(np.arange(len(self)), self.lengths)
 
     @cached_property
     def virtual(self) -> Array:
-        """Which tracks are not real points."""
+        """(n,) bool: the tracks that are not points of the scene, which are those of kind `VIRTUAL` or `RAY`."""
         return self.kind != TrackKind.REAL
 
     @cached_property
     def normalized(self) -> Array:
-        """Which are GLUEMAP's virtual tracks. They say nothing of a lens: their `pixels` are points of the plane
-        z = 1, even outside the image or for a point behind the camera."""
+        """(n,) bool: the tracks of kind `VIRTUAL`, whose `pixels` are normalized image coordinates (x / z, y / z).
+
+        They do not depend on the intrinsics, and may lie outside the image or belong to a point behind the camera.
+        """
         return self.kind == TrackKind.VIRTUAL
 
     @cached_property
     def in_pixels(self) -> Array:
-        """Which observations are pixels of an image: those of the tracks that are not `normalized`."""
+        """(m,) bool: the observations that are measured in pixels, because their track is not `normalized`."""
         return ~self.normalized[self.point]
 
     def total(self, values: Array) -> Array:
-        """For each track, the sum of a value given for each observation."""
+        """Sum (m,) values, one for each observation, over each track. Returns (n,) float64."""
         return np.bincount(self.point, values, len(self))
 
     def select(self, keep: Array) -> Self:
-        """The tracks picked by a mask."""
+        """Return the tracks in the (n,) bool mask `keep`, with all their observations."""
         return self._subset(keep, keep[self.point], self.lengths)
 
     def observed(self, keep: Array, min_views: int = 2) -> Self:
-        """The observations picked by a mask, less the tracks that this leaves too short."""
+        """Keep the observations in the (m,) bool mask `keep`, and drop the tracks left with fewer than `min_views`."""
         lengths = self.total(keep).astype(np.int64)
-        long = lengths >= min_views
-        return self._subset(long, keep & long[self.point], lengths)
+        long_enough = lengths >= min_views
+        return self._subset(long_enough, keep & long_enough[self.point], lengths)
 
     def _subset(self, points: Array, observations: Array, lengths: Array) -> Self:
         columns: dict[str, Any] = {key: getattr(self, key)[points] for key in _PER_POINT}
@@ -128,33 +142,37 @@ class Tracks(Record):
 
 
 def join_matches(matches: Array, view: Array) -> Array:
-    """Label keypoints so that matched ones share a label.
+    """Join matches into tracks. Returns (k,) labels, equal for the keypoints of one track.
 
-    `matches` pairs indices into `view`, most trusted first. A match is passed over if it would give a track
-    two keypoints in one view.
+    `view` is (k,), each keypoint's view. `matches` is (m, 2) keypoint indices, in descending order of confidence.
+    A match is skipped if it would give a track two keypoints in one view.
     """
     label = np.arange(len(view))
-    _join(np.ascontiguousarray(matches, np.int64), view, label, label.copy(), np.full(view.max(initial=0) + 1, -1))
+    following = label.copy()
+    marked_by = np.full(view.max(initial=0) + 1, -1)
+    _join(np.ascontiguousarray(matches, np.int64), view, label, following, marked_by)
     return label
 
 
 @kernel
-def _join(matches: Array, view: Array, label: Array, following: Array, seen_by: Array) -> None:
-    # `following` links each track's keypoints into a ring.
+def _join(matches: Array, view: Array, label: Array, following: Array, marked_by: Array) -> None:
+    """`following` links each track's keypoints into a ring. `marked_by` is the last match that marked each view."""
     for m in range(len(matches)):
         a, b = matches[m, 0], matches[m, 1]
         if label[a] == label[b]:
             continue
-        seen_by[view[a]] = m
+        # Mark the views of a's track, and look for one of them in b's.
+        marked_by[view[a]] = m
         k = following[a]
         while k != a:
-            seen_by[view[k]] = m
+            marked_by[view[k]] = m
             k = following[k]
         k = following[b]
-        while k != b and seen_by[view[k]] != m:
+        while k != b and marked_by[view[k]] != m:
             k = following[k]
-        if seen_by[view[k]] == m:
+        if marked_by[view[k]] == m:
             continue
+        # Relabel b's track, and splice the rings.
         while label[k] != label[a]:
             label[k] = label[a]
             k = following[k]

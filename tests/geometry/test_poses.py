@@ -1,3 +1,5 @@
+"""Poses, camera models, EXIF orientations and the accuracy metrics."""
+
 import numpy as np
 import pycolmap
 import pytest
@@ -32,7 +34,8 @@ def test_rotations_agree_with_scipy(rng, angle):
 
 @given(rngs)
 def test_a_similarity_is_recovered_and_leaves_the_errors_at_zero(rng):
-    cameras, similarity = random_poses(rng, 6), random_poses(rng, 1)[0] * rng.uniform(0.1, 10)
+    cameras = random_poses(rng, 6)
+    similarity = random_poses(rng, 1)[0] * rng.uniform(0.1, 10)
     moved = poses.move_cameras(similarity, cameras)
     assert np.allclose(poses.align_cameras(cameras, moved), similarity)
     assert np.allclose(poses.compose(cameras, poses.invert(cameras)), np.eye(3, 4))
@@ -40,9 +43,30 @@ def test_a_similarity_is_recovered_and_leaves_the_errors_at_zero(rng):
     assert trajectory_error(moved, cameras) < 1e-9
 
 
-def test_a_missing_view_costs_its_pairs():
+@given(rngs)
+def test_similarity_between_keeps_the_linear_part_and_maps_the_centroid(rng):
+    linear = 3 * random_poses(rng, 1)[0, :, :3]
+    source, target = rng.normal(size=(5, 3)), rng.normal(size=(7, 3))
+    similarity = poses.similarity_between(linear, source, target)
+    assert np.array_equal(similarity[:, :3], linear)
+    assert np.allclose(poses.transform(similarity, source).mean(0), target.mean(0))
+
+
+@pytest.mark.parametrize("leading", [(), (0,), (4,), (2, 0), (2, 5)])
+@pytest.mark.parametrize("value", [0.3, np.nan])
+def test_rotation_conversions_take_any_leading_axes_and_pass_nan_through(leading, value):
+    vectors = np.broadcast_to(value, (*leading, 3))  # read-only
+    matrices = poses.exp_rotation(vectors)
+    assert matrices.shape == (*leading, 3, 3)
+    assert poses.to_quaternion(matrices).shape == (*leading, 4)
+    assert np.allclose(poses.log_rotation(matrices), vectors, equal_nan=True)
+
+
+def test_an_unregistered_view_costs_its_pairs():
     truth = random_poses(np.random.default_rng(0), 4)
-    assert auc(pair_errors(np.concatenate([truth[:3], truth[3:] * np.nan]), truth), 5) == pytest.approx(50)
+    estimate = truth.copy()
+    estimate[3] = np.nan
+    assert auc(pair_errors(estimate, truth), 5) == pytest.approx(50)
 
 
 @given(rngs, st.sampled_from(sorted(CAMERAS)))
@@ -57,13 +81,15 @@ def test_cameras_agree_with_colmap(rng, model):
 
 
 @given(rngs, st.integers(1, 8))
-def test_turned_images_pixels_and_cameras_agree(rng, code):
-    image, (x, y) = rng.integers(0, 1000, (48, 64)), rng.integers(0, 48, 2)
+def test_images_pixels_and_cameras_agree_under_an_exif_orientation(rng, code):
+    image = rng.integers(0, 1000, (48, 64))
+    x, y = rng.integers(0, 48, 2)
     turned = orientation.turn_image(image, code)
     u, v = orientation.turn_pixels(np.array([x, y]) + 0.5, (64, 48), code).astype(int)
     assert turned[v, u] == image[y, x]
     assert (orientation.turn_image(turned, orientation.undo(code)) == image).all()
-    camera, point = Cameras.known((640, 480), CAMERAS["OPENCV"]), rng.uniform([-1, -1, 3], [1, 1, 5])
+    camera = Cameras.known((640, 480), CAMERAS["OPENCV"])
+    point = rng.uniform([-1, -1, 3], [1, 1, 5])
     seen = orientation.turn_camera(camera, code).project(0, orientation.roll(code) @ point)
     assert np.allclose(seen, orientation.turn_pixels(camera.project(0, point), (640, 480), code))
 
