@@ -1,4 +1,4 @@
-"""Robust estimates from correspondences: poses by PoseLib, and matrices by OpenCV's USAC. All are seeded."""
+"""Robust estimation from correspondences: poses by PoseLib, and matrices by OpenCV's USAC. All of it is seeded."""
 
 import cv2
 import numpy as np
@@ -8,101 +8,167 @@ from recon.geometry.arrays import Array, indices_by, norm, unit
 from recon.geometry.cameras import Cameras
 from recon.geometry.poses import pose, transposed
 
-_NORMALIZED = {"model": "SIMPLE_PINHOLE", "width": 0, "height": 0, "params": [1, 0, 0]}
-"""PoseLib's camera for points of the plane z = 1."""
+_NORMALIZED_CAMERA = {"model": "SIMPLE_PINHOLE", "width": 0, "height": 0, "params": [1, 0, 0]}  # for PoseLib
+_MIN_RAY_Z = 0.05  # keeps the normalized coordinates of a ray near 90 degrees finite
+
+_RANSAC_CONFIDENCE = 0.999
+_LOCAL_OPTIMIZATION_ITERATIONS = 5  # of USAC
+_LOCAL_OPTIMIZATION_SAMPLE_SIZE = 30
+_MIN_FUNDAMENTAL_MATCHES = 8
+_MAX_HOMOGRAPHY_TRIALS = 50  # enough to find a plane that has over half of the matches
+_MIN_POSE_TRIALS = 30
+_MAX_RELATIVE_POSE_TRIALS = 500
+_MAX_ABSOLUTE_POSE_TRIALS = 1000
+_MAX_REFINEMENT_ITERATIONS = 15
+_MAX_ERROR_SIGMAS = 3  # the inlier threshold over the scale of the refinement's loss
+_MIN_PLANAR_FRACTION = 0.5  # of the matches, for their plane to be dominant
+_TRANSFER_ERROR_RATIO = 2  # the threshold on a transfer error over that on an epipolar error
+
+_LOG_FOCAL_RATIOS = np.linspace(-1.2, 1.8, 61)  # the focal lengths that are tried, relative to the prior
+_MAX_FOCAL_SWEEPS = 3  # over all the cameras, since each one's focal length depends on the others'
+_MAX_PAIRS_PER_CAMERA = 500
+_SINGULAR_VALUE_GAP_SCALE = 0.02  # of the Cauchy loss on a matrix's distance from an essential one
 
 
 def fit_fundamental(first: Array, second: Array, max_error: float, trials: int = 2000) -> tuple[Array, Array]:
-    """The fundamental matrix of matched (n, 2) pixels, and its inliers. Both are zero if there is none."""
-    if len(first) >= 8:
+    """Fit a fundamental matrix to matched (n, 2) pixels, with inliers within `max_error` pixels.
+
+    Returns the (3, 3) matrix and the (n,) inlier mask. Both are zero if there is no fit.
+    """
+    if len(first) >= _MIN_FUNDAMENTAL_MATCHES:
         try:
-            matrix, inliers = cv2.findFundamentalMat(first, second, _usac(max_error, trials))
+            matrix, inliers = cv2.findFundamentalMat(first, second, _usac_options(max_error, trials))
         except cv2.error:  # USAC can fail an assertion on points that lie in one plane
-            matrix, inliers = cv2.findFundamentalMat(first, second, cv2.FM_RANSAC, max_error, 0.999, trials)
+            matrix, inliers = cv2.findFundamentalMat(
+                first, second, cv2.FM_RANSAC, max_error, _RANSAC_CONFIDENCE, trials
+            )
         if matrix is not None and matrix.shape == (3, 3):
             return matrix, inliers.ravel().astype(bool)
     return np.zeros((3, 3)), np.zeros(len(first), bool)
 
 
 def sampson_errors(fundamental: Array, first: Array, second: Array, sigma: Array) -> Array:
-    """How far matched (n, 2) pixels are from fitting a fundamental matrix, in units of their (n, 2) expected errors."""
-    in_second, in_first = first @ fundamental.T[:2] + fundamental[:, 2], second @ fundamental[:2] + fundamental[2]
-    residuals = (in_second[:, :2] * second).sum(1) + in_second[:, 2]
-    return np.abs(residuals) / np.hypot(norm(in_first[:, :2]) * sigma[:, 0], norm(in_second[:, :2]) * sigma[:, 1])
+    """Return the (n,) Sampson errors of matched (n, 2) pixels under a (3, 3) fundamental matrix, in sigmas.
+
+    `sigma` is (n, 2): the standard deviation in pixels of each match's first and second keypoint.
+    """
+    lines_in_second = first @ fundamental.T[:2] + fundamental[:, 2]
+    lines_in_first = second @ fundamental[:2] + fundamental[2]
+    residuals = (lines_in_second[:, :2] * second).sum(1) + lines_in_second[:, 2]
+    residual_std = np.hypot(norm(lines_in_first[:, :2]) * sigma[:, 0], norm(lines_in_second[:, :2]) * sigma[:, 1])
+    return np.abs(residuals) / residual_std
 
 
 def fit_homography(first: Array, second: Array, max_error: float) -> tuple[Array, float]:
-    """The homography of matched (n, 2) points, and the fraction that it explains. It is found if that is over half."""
-    matrix, inliers = cv2.findHomography(first, second, _usac(max_error, 50))
-    return (np.eye(3), 0.0) if matrix is None else (matrix, float(inliers.mean()))
+    """Fit a homography to matched (n, 2) points, with inliers within a transfer error of `max_error` in their unit.
+
+    Returns the (3, 3) matrix and the fraction of inliers. The search is only reliable if that is over half.
+    """
+    matrix, inliers = cv2.findHomography(first, second, _usac_options(max_error, _MAX_HOMOGRAPHY_TRIALS))
+    if matrix is None:
+        return np.eye(3), 0.0
+    return matrix, float(inliers.mean())
 
 
 def fit_relative_poses(first: Array, second: Array, max_error: float) -> list[Array]:
-    """Each `second_from_first`, with a baseline of 1, that matched (n, 3) rays may have within `max_error` radians.
+    """List the candidate (3, 4) `second_from_first` of matched (n, 3) rays, with inliers within `max_error` radians.
 
-    The first is the five-point estimate. Two poses explain a plane, so those of a dominant plane follow it.
+    Each has a baseline of 1. The first is the five-point estimate. Two poses explain a plane equally well, so if a
+    plane is dominant, the decompositions of its homography follow.
     """
-    left, right = _on_plane(first), _on_plane(second)
-    ransac = {"max_epipolar_error": max_error, "min_iterations": 30, "max_iterations": 500}
-    found, _ = poselib.estimate_relative_pose(left, right, _NORMALIZED, _NORMALIZED, ransac, _refinement(max_error))
-    motions = [(found.R, found.t)]
-    homography, fraction = fit_homography(left, right, 2 * max_error)
-    if fraction > 0.5:
+    first, second = _normalize(first), _normalize(second)
+    ransac = {
+        "max_epipolar_error": max_error,
+        "min_iterations": _MIN_POSE_TRIALS,
+        "max_iterations": _MAX_RELATIVE_POSE_TRIALS,
+    }
+    five_point, _ = poselib.estimate_relative_pose(
+        first, second, _NORMALIZED_CAMERA, _NORMALIZED_CAMERA, ransac, _refinement_options(max_error)
+    )
+    motions = [(five_point.R, five_point.t)]
+    homography, planar_fraction = fit_homography(first, second, _TRANSFER_ERROR_RATIO * max_error)
+    if planar_fraction > _MIN_PLANAR_FRACTION:
         _, rotations, translations, _ = cv2.decomposeHomographyMat(homography, np.eye(3))
         motions += zip(rotations, translations, strict=True)
     return [pose(rotation, unit(translation.ravel())) for rotation, translation in motions]
 
 
 def fit_absolute_pose(rays: Array, points: Array, max_error: float) -> Array:
-    """`cam_from_world` from (n, 3) rays and the points that they see, with inliers within `max_error` radians."""
+    """Fit the (3, 4) `cam_from_world` to (n, 3) rays and (n, 3) world points. `max_error` is in radians."""
     # Not PoseLib's hybrid estimator, which would use 2D-2D matches too: in 2.0.5 it samples past the end of `points`.
-    ransac = {"max_reproj_error": max_error, "min_iterations": 30, "max_iterations": 1000}
-    found, _ = poselib.estimate_absolute_pose(_on_plane(rays), points, _NORMALIZED, ransac, _refinement(max_error))
-    return np.array(found.Rt)
+    ransac = {
+        "max_reproj_error": max_error,
+        "min_iterations": _MIN_POSE_TRIALS,
+        "max_iterations": _MAX_ABSOLUTE_POSE_TRIALS,
+    }
+    estimate, _ = poselib.estimate_absolute_pose(
+        _normalize(rays), points, _NORMALIZED_CAMERA, ransac, _refinement_options(max_error)
+    )
+    return np.array(estimate.Rt)
 
 
 def fit_baseline(second_from_first: Array, rays: Array, points: Array) -> Array:
-    """A relative pose with the baseline at which the second view's (n, 3) rays meet points in the first's frame."""
+    """Scale the baseline of a (3, 4) relative pose, so that the second view's (n, 3) rays meet their (n, 3) points.
+
+    The points are in the first view's frame. Returns the (3, 4) pose with the median of the baselines that they give.
+    """
     rotation, direction = second_from_first[:, :3], second_from_first[:, 3]
-    across = np.cross(rays, direction)
-    lengths = -(np.cross(rays, points @ rotation.T) * across).sum(1) / ((across**2).sum(1) + 1e-30)
+    normals = np.cross(rays, direction)
+    offsets = np.cross(rays, points @ rotation.T)
+    lengths = -(offsets * normals).sum(1) / ((normals**2).sum(1) + 1e-30)
     return pose(rotation, direction * np.median(lengths))
 
 
 def focals_from_fundamentals(cameras: Cameras, pairs: Array, matrices: Array, weights: Array) -> Array:
-    """The focal lengths under which fundamental matrices come closest to essential ones.
+    """Return the (cameras,) focal lengths in pixels that bring fundamental matrices closest to essential ones.
 
-    `pairs` holds each matrix's two cameras. Each camera is swept in turn, held by its prior.
+    `matrices` is (m, 3, 3) and `weights` is (m,). `pairs` is (m, 2): each matrix's two rows of `cameras`. The cameras
+    are searched one at a time, each constrained by its prior. Fixed, calibrated and fisheye cameras are skipped.
     """
-    shifts = np.tile(np.eye(3), (len(cameras), 1, 1))
-    shifts[:, :2, 2] = cameras.params[:, 2:4]
-    centred = transposed(shifts[pairs[:, 1]]) @ matrices @ shifts[pairs[:, 0]]
-    focals, log_ratios, ends = cameras.focal.copy(), np.linspace(-1.2, 1.8, 61), indices_by(pairs.ravel())
-    unknown = [c for c in ends if cameras.focal_std[c] > 0 and not cameras.fisheye[c] and not cameras.calibrated[c]]
-    for camera in unknown * min(len(unknown), 3):
-        own = np.unique(ends[camera] // 2)[:500]
-        trials = cameras.prior[camera, 0] * np.exp(log_ratios)
-        scales = np.ones((len(trials), len(own), 2, 3))
-        scales[..., :2] = np.where(pairs[own] == camera, trials[:, None, None], focals[pairs[own]])[..., None]
-        essential = scales[:, :, 1, :, None] * centred[own] * scales[:, :, 0, None, :]
-        gram = essential @ transposed(essential)
-        # The squared relative gap between the two squared singular values.
-        gap = 2 * (gram**2).sum((2, 3)) / np.trace(gram, axis1=2, axis2=3) ** 2 - 1
-        cost = (weights[own] * np.log1p(np.abs(gap) / 0.02**2)).sum(1) + (log_ratios / cameras.focal_std[camera]) ** 2
-        focals[camera] = trials[cost.argmin()]
+    pixel_from_centred = np.tile(np.eye(3), (len(cameras), 1, 1))
+    pixel_from_centred[:, :2, 2] = cameras.params[:, 2:4]
+    centred = transposed(pixel_from_centred[pairs[:, 1]]) @ matrices @ pixel_from_centred[pairs[:, 0]]
+
+    ends_by_camera = indices_by(pairs.ravel())
+    free = (cameras.focal_std > 0) & ~cameras.fisheye & ~cameras.calibrated
+    unknown = [camera for camera in ends_by_camera if free[camera]]
+    focals = cameras.focal.copy()
+    for _ in range(min(len(unknown), _MAX_FOCAL_SWEEPS)):
+        for camera in unknown:
+            rows = np.unique(ends_by_camera[camera] // 2)[:_MAX_PAIRS_PER_CAMERA]
+            trials = cameras.prior[camera, 0] * np.exp(_LOG_FOCAL_RATIOS)
+            pair_focals = np.where(pairs[rows] == camera, trials[:, None, None], focals[pairs[rows]])
+            gaps = _singular_value_gaps(centred[rows], pair_focals)
+            losses = np.log1p(np.abs(gaps) / _SINGULAR_VALUE_GAP_SCALE**2)
+            prior_cost = (_LOG_FOCAL_RATIOS / cameras.focal_std[camera]) ** 2
+            cost = (weights[rows] * losses).sum(1) + prior_cost
+            focals[camera] = trials[cost.argmin()]
     return focals
 
 
-def _on_plane(rays: Array) -> Array:
-    return rays[:, :2] / np.maximum(rays[:, 2:], 0.05)
+def _singular_value_gaps(fundamentals: Array, focals: Array) -> Array:
+    """For (trials, m, 2) focal lengths, each essential matrix's squared relative gap of squared singular values."""
+    diagonals = np.ones((*focals.shape, 3))
+    diagonals[..., :2] = focals[..., None]
+    essential = diagonals[:, :, 1, :, None] * fundamentals * diagonals[:, :, 0, None, :]
+    gram = essential @ transposed(essential)
+    return 2 * (gram**2).sum((2, 3)) / np.trace(gram, axis1=2, axis2=3) ** 2 - 1
 
 
-def _refinement(max_error: float) -> dict[str, float]:
-    return {"loss_scale": max_error / 3, "max_iterations": 15}
+def _normalize(rays: Array) -> Array:
+    """Convert rays to normalized image coordinates."""
+    return rays[:, :2] / np.maximum(rays[:, 2:], _MIN_RAY_Z)
 
 
-def _usac(threshold: float, trials: int) -> cv2.UsacParams:
-    params = cv2.UsacParams()
-    params.threshold, params.maxIterations, params.confidence = threshold, trials, 0.999
-    params.loIterations, params.loSampleSize = 5, 30
-    return params
+def _refinement_options(max_error: float) -> dict[str, float]:
+    return {"loss_scale": max_error / _MAX_ERROR_SIGMAS, "max_iterations": _MAX_REFINEMENT_ITERATIONS}
+
+
+def _usac_options(max_error: float, trials: int) -> cv2.UsacParams:
+    options = cv2.UsacParams()
+    options.threshold = max_error
+    options.maxIterations = trials
+    options.confidence = _RANSAC_CONFIDENCE
+    options.loIterations = _LOCAL_OPTIMIZATION_ITERATIONS
+    options.loSampleSize = _LOCAL_OPTIMIZATION_SAMPLE_SIZE
+    return options

@@ -1,4 +1,4 @@
-"""Compiled loops that cost nothing to import."""
+"""The `kernel` decorator: loops that numba compiles on their first call, so that they cost nothing to import."""
 
 import logging
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-# Everything but the assumption that no value is NaN or infinite.
+# All of LLVM's fast-math flags but the assumption that no value is NaN or infinite.
 _FAST_MATH = {"contract", "reassoc", "arcp", "nsz", "afn"}
 
 
@@ -17,11 +17,11 @@ def _announce_compiling() -> None:
     from numba.core import event
 
     class Listener(event.Listener):
-        told = False
+        announced = False
 
         def on_start(self, _: Any) -> None:
-            if not self.told:
-                self.told = True
+            if not self.announced:
+                self.announced = True
                 logging.getLogger("recon").info("Compiling kernels for this machine, as on any first run.")
 
         def on_end(self, _: Any) -> None:
@@ -36,6 +36,8 @@ def _warn_of_no_cache() -> None:
 
 
 class _Kernel:
+    """A function that is compiled when it is first needed."""
+
     def __init__(self, function: Callable[..., Any]) -> None:
         self._function = function
         update_wrapper(self, function)
@@ -55,7 +57,7 @@ class _Kernel:
 
     @property
     def _numba_type_(self) -> Any:
-        """Lets one kernel call another."""
+        """The type that numba sees, which lets one kernel call another."""
         return self._compiled._numba_type_
 
     def __call__(self, *arguments: Any) -> Any:
@@ -65,6 +67,6 @@ class _Kernel:
 def kernel(function: Function) -> Function:
     """Compile a function with numba on its first call, cached on disk and free of the GIL.
 
-    A kernel is plain loops over arrays that the caller allocates. That also keeps a user's first run short.
+    A kernel cannot allocate: it is plain loops over arrays that the caller provides. That keeps compilation short.
     """
     return cast(Function, _Kernel(function))

@@ -1,4 +1,4 @@
-"""How close estimated poses are to true ones."""
+"""The accuracy of estimated poses against the ground truth."""
 
 import numpy as np
 
@@ -13,18 +13,23 @@ from recon.geometry.poses import (
     vector_angle,
 )
 
-_MAX_PAIRS = 500_000
+_MAX_PAIRS = 500_000  # bounds the time and the memory for a large scene
+_FAILURE_ERROR_DEG = 180.0  # the error of a pair that has no relative pose
 
 
 def pair_errors(estimate: Array, truth: Array) -> Array:
-    """For each pair of views, the worse of its rotation and direction errors in degrees; 180 with a NaN pose.
+    """Return the (pairs,) relative pose errors in degrees of two sets of (n, 3, 4) `cam_from_world`.
 
-    Past 1,000 views the pairs are a seeded sample of 500,000.
+    A pair's error is the larger of its rotation error and its translation direction error, or 180 if a pose is NaN.
+    Above 1,000 views, the pairs are a seeded sample of 500,000.
     """
     first, second = _choose_pairs(len(truth))
-    found, true = (compose(poses[second], invert(poses)[first]) for poses in (estimate, truth))
-    direction = np.where(norm(found[:, :, 3]) > 0, vector_angle(found[:, :, 3], true[:, :, 3]), 180.0)
-    return np.nan_to_num(np.maximum(rotation_angle(found[:, :, :3], true[:, :, :3]), direction), nan=180.0)
+    estimated = compose(estimate[second], invert(estimate)[first])
+    true = compose(truth[second], invert(truth)[first])
+    rotation_errors = rotation_angle(estimated[:, :, :3], true[:, :, :3])
+    has_baseline = norm(estimated[:, :, 3]) > 0
+    direction_errors = np.where(has_baseline, vector_angle(estimated[:, :, 3], true[:, :, 3]), _FAILURE_ERROR_DEG)
+    return np.nan_to_num(np.maximum(rotation_errors, direction_errors), nan=_FAILURE_ERROR_DEG)
 
 
 def _choose_pairs(count: int) -> tuple[Array, Array]:
@@ -38,12 +43,17 @@ def _choose_pairs(count: int) -> tuple[Array, Array]:
 
 
 def auc(errors: Array, degrees: float) -> float:
-    """The area under the recall curve up to `degrees`, in percent."""
+    """Return the area under the recall curve of (n,) errors in degrees, up to the threshold `degrees`, in percent."""
     return 100 * float(np.maximum(1 - errors / degrees, 0).mean())
 
 
 def trajectory_error(estimate: Array, truth: Array) -> float:
-    """The RMS distance between centres after the best similarity, in the truth's units. NaN poses are left out."""
-    posed = np.isfinite(estimate).all((1, 2))
-    source, target = centres_of(estimate[posed]), centres_of(truth[posed])
-    return float(np.sqrt((norm(transform(fit_similarity(source, target), source) - target) ** 2).mean()))
+    """Return the absolute trajectory error of two sets of (n, 3, 4) `cam_from_world`, in the truth's unit of length.
+
+    That is the RMS distance between the centres after the best similarity. Views whose estimate is NaN are ignored.
+    """
+    registered = np.isfinite(estimate).all((1, 2))
+    source, target = centres_of(estimate[registered]), centres_of(truth[registered])
+    aligned = transform(fit_similarity(source, target), source)
+    distances = norm(aligned - target)
+    return float(np.sqrt((distances**2).mean()))

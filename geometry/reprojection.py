@@ -2,6 +2,15 @@
 
 A view's unknowns are a rotation on the camera's side (3), its centre (3), then the intrinsics in the order
 log focal, k1, cx, cy, log aspect, k2 and the last two distortion terms. A Jacobian may stop after k1.
+
+The arrays, for m observations and a Jacobian of `width` 8 or 14:
+
+- by view: `poses` (views, 3, 4), `params` (views, 8) and `fisheye` (views,), as in `Cameras`;
+- by track: `xyz`, `normalized` and `offsets`, and by observation: `point`, `view`, `pixels` and `weight`, as in
+  `Tracks`;
+- `jacobian` (m, 2, width) and `residual` (m, 2), both weighted;
+- `factors` (tracks, 6), from `cholesky_inverse`, and `whitened` (m, 2, 3), the point Jacobians times those factors;
+- `by_view` (m,): the observations' indices, sorted by view.
 """
 
 import math
@@ -11,11 +20,11 @@ from recon.geometry.cameras import distort
 from recon.geometry.jit import kernel
 from recon.geometry.triangulation import cholesky_inverse
 
-_BEHIND = 1e4
+_BEHIND_CAMERA_RESIDUAL_PX = 1e4  # makes an outlier of a point behind its camera
 
 
 @kernel
-def _in_camera(poses: Array, k: int, xyz: Array, p: int) -> tuple[float, float, float]:
+def _to_camera_frame(poses: Array, k: int, xyz: Array, p: int) -> tuple[float, float, float]:
     x = poses[k, 0, 0] * xyz[p, 0] + poses[k, 0, 1] * xyz[p, 1] + poses[k, 0, 2] * xyz[p, 2] + poses[k, 0, 3]
     y = poses[k, 1, 0] * xyz[p, 0] + poses[k, 1, 1] * xyz[p, 1] + poses[k, 1, 2] * xyz[p, 2] + poses[k, 1, 3]
     z = poses[k, 2, 0] * xyz[p, 0] + poses[k, 2, 1] * xyz[p, 1] + poses[k, 2, 2] * xyz[p, 2] + poses[k, 2, 3]
@@ -28,24 +37,24 @@ def residuals(
     params: Array,
     fisheye: Array,
     xyz: Array,
-    imagined: Array,
+    normalized: Array,
     point: Array,
     view: Array,
     pixels: Array,
     out: Array,
 ) -> None:
-    """Projection minus observation."""
+    """Write each projection minus its observation to the (m, 2) `out`, in the unit of `pixels`."""
     for i in range(len(view)):
         k, p = view[i], point[i]
-        x, y, z = _in_camera(poses, k, xyz, p)
-        if imagined[p] and abs(z) > 1e-9:
+        x, y, z = _to_camera_frame(poses, k, xyz, p)
+        if normalized[p] and abs(z) > 1e-9:
             out[i, 0], out[i, 1] = x / z - pixels[i, 0], y / z - pixels[i, 1]
         elif z > 1e-9:
             u, v, _, _, _ = distort(x / z, y / z, fisheye[k], params[k, 4], params[k, 5], params[k, 6], params[k, 7])
             out[i, 0] = params[k, 0] * u + params[k, 2] - pixels[i, 0]
             out[i, 1] = params[k, 1] * v + params[k, 3] - pixels[i, 1]
         else:
-            out[i, 0] = out[i, 1] = _BEHIND
+            out[i, 0] = out[i, 1] = _BEHIND_CAMERA_RESIDUAL_PX
 
 
 @kernel
@@ -54,47 +63,53 @@ def jacobians(
     params: Array,
     fisheye: Array,
     xyz: Array,
-    imagined: Array,
+    normalized: Array,
     point: Array,
     view: Array,
     weight: Array,
     out: Array,
 ) -> None:
-    """Each residual's weighted derivative by its view's unknowns. That by its point is minus that by the centre."""
+    """Write each residual's weighted derivative by its view's unknowns to the (m, 2, width) `out`.
+
+    The derivative by the point is minus that by the view's centre.
+    """
     for i in range(len(view)):
         k, p = view[i], point[i]
-        x, y, z = _in_camera(poses, k, xyz, p)
-        w, inverse = (weight[i], 1 / z) if z > 1e-9 or (imagined[p] and z < -1e-9) else (0.0, 0.0)
+        x, y, z = _to_camera_frame(poses, k, xyz, p)
+        w, inverse = (weight[i], 1 / z) if z > 1e-9 or (normalized[p] and z < -1e-9) else (0.0, 0.0)
         x, y = x * inverse, y * inverse
         u, v, ux, uy, vy = distort(x, y, fisheye[k], params[k, 4], params[k, 5], params[k, 6], params[k, 7])
         r2 = x * x + y * y
         gain = 1.0
-        if imagined[p]:
+        if normalized[p]:
             u, v, ux, uy, vy, gain = 0.0, 0.0, 1.0, 0.0, 1.0, 0.0
         elif fisheye[k]:
             radius = math.sqrt(r2) + 1e-12
             gain, r2 = math.atan(radius) / radius, math.atan(radius) ** 2
         for row in range(2):
-            f, shift = (w, 0.0) if imagined[p] else (w * params[k, row], w)
-            dx, dy, plain, bent = (f * ux, f * uy, x, u) if row == 0 else (f * uy, f * vy, y, v)
+            f, shift = (w, 0.0) if normalized[p] else (w * params[k, row], w)
+            dx, dy, undistorted, distorted = (f * ux, f * uy, x, u) if row == 0 else (f * uy, f * vy, y, v)
             dz = -(dx * x + dy * y)
             out[i, row, 0], out[i, row, 1], out[i, row, 2] = dz * y - dy, dx - dz * x, dy * x - dx * y
             for c in range(3):
                 out[i, row, 3 + c] = -inverse * (dx * poses[k, 0, c] + dy * poses[k, 1, c] + dz * poses[k, 2, c])
-            radial = f * plain * gain * r2
-            out[i, row, 6], out[i, row, 7] = f * bent, radial
+            radial = f * undistorted * gain * r2
+            out[i, row, 6], out[i, row, 7] = f * distorted, radial
             if out.shape[2] > 8:
                 out[i, row, 8], out[i, row, 9] = shift * (1 - row), shift * row
-                out[i, row, 10], out[i, row, 11] = f * bent * row, radial * r2
-                if fisheye[k] or imagined[p]:
+                out[i, row, 10], out[i, row, 11] = f * distorted * row, radial * r2
+                if fisheye[k] or normalized[p]:
                     out[i, row, 12], out[i, row, 13] = radial * r2 * r2, radial * r2 * r2 * r2
                 else:
-                    out[i, row, 12 + row], out[i, row, 13 - row] = f * 2 * x * y, f * (r2 + 2 * plain * plain)
+                    out[i, row, 12 + row], out[i, row, 13 - row] = (
+                        f * 2 * x * y,
+                        f * (r2 + 2 * undistorted * undistorted),
+                    )
 
 
 @kernel
 def factor_points(offsets: Array, jacobian: Array, damping: float, factors: Array, whitened: Array) -> None:
-    """Factor each point's damped 3x3 system, and whiten its observations' point Jacobians with the factor."""
+    """Factor each point's damped 3x3 system into `factors`, and write its point Jacobians to `whitened`."""
     for p in range(len(offsets) - 1):
         xx = xy = xz = yy = yz = zz = 0.0
         for i in range(offsets[p], offsets[p + 1]):
@@ -113,7 +128,10 @@ def factor_points(offsets: Array, jacobian: Array, damping: float, factors: Arra
 
 @kernel
 def block_pattern(offsets: Array, point: Array, view: Array, by_view: Array, marks: Array, pairs: Array) -> int:
-    """List the pairs of views (a, b >= a) that share a point, as far as `pairs` has room, and count them."""
+    """Count the pairs of views (a, b >= a) that share a point, and write as many as fit to the (k, 2) `pairs`.
+
+    `marks` is (views,) scratch space, filled with -1.
+    """
     count = 0
     for i in by_view:
         for j in range(offsets[point[i]], offsets[point[i] + 1]):
@@ -140,10 +158,11 @@ def eliminate_points(
     blocks: Array,
     gradient: Array,
 ) -> None:
-    """Add up the Schur complement's upper blocks, with the diagonal ones halved, and its gradient.
+    """Add the Schur complement to the (k, width, width) `blocks`, and its gradient to the (views, width) `gradient`.
 
-    Without `pairs`, only the gradient is computed.
-    Only the length of `unknowns` is read: as part of its type, it lets the compiler unroll the block's loops.
+    There is a block for each of the (k, 2) `pairs` from `block_pattern`, and the diagonal ones are halved. Without
+    pairs, only the gradient is computed. `slots` is (views,) scratch space. Of `unknowns`, only the length `width` is
+    read: as part of the tuple's type, it lets the compiler unroll the block's loops.
     """
     listed = 0
     for i in by_view:
@@ -186,7 +205,7 @@ def move_points(
     step: Array,
     xyz: Array,
 ) -> None:
-    """Move each point to its best place after the views have taken `step`."""
+    """Back-substitute: move each point of `xyz` to its optimum, given the views' (views, width) `step`."""
     for p in range(len(xyz)):
         x = y = z = 0.0
         for i in range(offsets[p], offsets[p + 1]):

@@ -18,8 +18,16 @@ State = TypeVar("State")
 
 DENSE_UNKNOWNS = 2000
 """Systems up to this size are solved as dense matrices."""
-_STIFF_UNKNOWNS = 600
-_LEAST_DAMPING = 1e-10
+MAX_LOG_STEP = 1
+"""The maximum change, in one step, of the log of a scale or of a focal length."""
+
+_INITIAL_DAMPING = 1e-5  # as a fraction of the diagonal, like every damping here
+_MAX_STIFF_UNKNOWNS = 600  # a larger problem starts with less damping
+_DAMPING_FACTOR = 10  # by which the damping falls after an accepted step, and rises after a rejected one
+_MIN_DAMPING = 1e-10
+_MIN_DAMPING_AFTER_REJECTION = 1e-6
+_MAX_DAMPING = 1e4  # above this, the solver gives up
+_RIDGE = 1e-12  # added to the diagonal, so that an unknown without constraints does not make it singular
 
 
 @dataclass(frozen=True)
@@ -27,24 +35,30 @@ class Loss:
     """A robust function of a residual's squared length, as Ceres defines it."""
 
     name: Literal["squared", "huber", "cauchy", "arctan"] = "squared"
+    """Which function."""
     scale: float = 1.0
+    """Where it departs from the squared loss: a residual's length, or for arctan, its squared length."""
 
     def cost(self, squares: Array) -> Array:
-        """What residuals of these squared lengths cost."""
+        """Return the (m,) costs of residuals with (m,) squared lengths."""
         limit = self.scale**2
         if self.name == "huber":
             return np.where(squares <= limit, squares, 2 * self.scale * np.sqrt(squares) - limit)
+        if self.name == "cauchy":
+            return limit * np.log1p(squares / limit)
         if self.name == "arctan":
             return self.scale * np.arctan2(squares, self.scale)
-        return limit * np.log1p(squares / limit) if self.name == "cauchy" else squares
+        return squares
 
     def slope(self, squares: Array) -> Array:
-        """The cost's derivative: each residual's weight in the normal equations."""
+        """Return the cost's (m,) derivatives by (m,) squared lengths: the weights in the normal equations."""
         if self.name == "huber":
             return self.scale / np.maximum(np.sqrt(squares), self.scale)
+        if self.name == "cauchy":
+            return 1 / (1 + squares / self.scale**2)
         if self.name == "arctan":
             return 1 / (1 + (squares / self.scale) ** 2)
-        return 1 / (1 + squares / self.scale**2) if self.name == "cauchy" else np.ones_like(squares)
+        return np.ones_like(squares)
 
 
 def minimize(
@@ -56,38 +70,48 @@ def minimize(
     unknowns: int = 0,
     name: str = "",
 ) -> State:
-    """Lower `cost` until a step gains less than `tolerance` of it.
+    """Lower `cost` by Levenberg-Marquardt until a step gains less than the fraction `tolerance`. Returns the state.
 
-    `linearize(state)` gives a function from a damping factor to the state after that damped step.
-    A problem with a `name` logs how it ended.
+    `linearize(state)` gives a function from a damping factor to the state after that damped step. The number of
+    `unknowns` sets the first damping. A problem with a `name` logs how it ended.
     """
-    # A chain's stiffness against bending falls with the fourth power of its length. Any more damping than that holds
-    # the bend in place, and the steps then gain so little that they pass for convergence.
-    damping, current = max(1e-5 / max(unknowns / _STIFF_UNKNOWNS, 1) ** 4, _LEAST_DAMPING), cost(state)
-    start, steps, converged = current, 0, False
-    while steps < iterations and not converged:
-        step, steps = linearize(state), steps + 1
+    damping = _initial_damping(unknowns)
+    initial_cost = current_cost = cost(state)
+    iteration = 0
+    converged = False
+    while iteration < iterations and not converged:
+        iteration += 1
+        take_step = linearize(state)
         while True:
             try:
-                trial = step(damping)
-                gain = current - cost(trial)
+                trial = take_step(damping)
+                gain = current_cost - cost(trial)
             except np.linalg.LinAlgError:
                 gain = -np.inf
             if gain > 0:
-                state, current, damping = trial, current - gain, max(damping / 10, _LEAST_DAMPING)
+                state = trial
+                current_cost -= gain
+                damping = max(damping / _DAMPING_FACTOR, _MIN_DAMPING)
                 break
-            damping = max(damping * 10, 1e-6)
-            if damping > 1e4 or -gain <= tolerance * current:
+            damping = max(damping * _DAMPING_FACTOR, _MIN_DAMPING_AFTER_REJECTION)
+            if damping > _MAX_DAMPING or -gain <= tolerance * current_cost:
                 break
-        converged = not gain > tolerance * current
+        converged = not gain > tolerance * current_cost  # also if the gain is NaN
     if name:
         outcome = "converged" if converged else "did not converge"
-        log.debug("%s %s in %d iterations: cost %.5g to %.5g", name, outcome, steps, start, current)
+        log.debug("%s %s in %d iterations: cost %.5g to %.5g", name, outcome, iteration, initial_cost, current_cost)
     return state
 
 
+def _initial_damping(unknowns: int) -> float:
+    # A chain's stiffness against bending falls with the fourth power of its length. Any more damping than that keeps
+    # the bend in place, and the steps then gain so little that they pass for convergence.
+    relative_length = max(unknowns / _MAX_STIFF_UNKNOWNS, 1)
+    return max(_INITIAL_DAMPING / relative_length**4, _MIN_DAMPING)
+
+
 class NormalEquations:
-    """A symmetric system gathered from dense blocks. The column -1 stands for a fixed parameter."""
+    """A symmetric system of `size` unknowns, assembled from dense blocks. The column -1 is a fixed parameter."""
 
     def __init__(self, size: int) -> None:
         self.size = size
@@ -95,61 +119,75 @@ class NormalEquations:
         self._entries: list[tuple[Array, Array, Array]] = []
 
     def add_blocks(self, rows: Array, columns: Array, blocks: Array) -> None:
-        """Add each `blocks[k]` at `rows[k]` x `columns[k]`, and its transpose on the other side."""
+        """Add (k, p, q) blocks at their (k, p) rows and (k, q) columns, and their transposes across the diagonal.
+
+        A block on the diagonal is therefore added twice, and must be given halved.
+        """
         self._entries.append((np.ascontiguousarray(rows), np.ascontiguousarray(columns), np.ascontiguousarray(blocks)))
 
     def add_gradient(self, columns: Array, gradient: Array) -> None:
-        """Add to the right-hand side."""
+        """Add values to the gradient, at `columns` of the same shape."""
         self._gradient += np.bincount(columns.ravel() + 1, gradient.ravel(), self.size + 1)
 
     def add(self, term: "Term") -> None:
         """Add a term's residuals, weighted by its loss."""
-        columns, width = term.columns, term.columns.shape[1]
-        begins = np.append(True, (columns[1:] != columns[:-1]).any(1))[: len(columns)]  # a run shares one block
-        blocks, gradient = np.zeros((begins.sum(), width, width)), np.zeros((begins.sum(), width))
-        weight, jacobian = term.weight * term.loss.slope(term.squares), np.array(term.jacobian, float, order="C")
-        _sum_products(np.cumsum(begins) - 1, weight, jacobian, np.ascontiguousarray(term.residual), blocks, gradient)
-        self.add_blocks(columns[begins], columns[begins], blocks)
-        self.add_gradient(columns[begins], gradient)
+        columns = term.columns
+        width = columns.shape[1]
+        # Consecutive residuals with the same columns share one block.
+        starts_block = np.ones(len(columns), bool)
+        starts_block[1:] = (columns[1:] != columns[:-1]).any(1)
+        block = np.cumsum(starts_block) - 1
+        block_columns = columns[starts_block]
+
+        weight = term.weight * term.loss.slope(term.squares)
+        jacobian = np.array(term.jacobian, float, order="C")
+        blocks = np.zeros((len(block_columns), width, width))
+        gradient = np.zeros((len(block_columns), width))
+        _accumulate_blocks(block, weight, jacobian, np.ascontiguousarray(term.residual), blocks, gradient)
+        self.add_blocks(block_columns, block_columns, blocks)
+        self.add_gradient(block_columns, gradient)
 
     @property
     def gradient(self) -> Array:
-        """The right-hand side."""
+        """(size,) the weighted Jacobian's transpose times the residuals."""
         return self._gradient[1:]
 
     def solve(self, right: Array, damping: float, exact: bool = True) -> Array:
-        """The matrix's inverse times `right`, with the diagonal enlarged by the fraction `damping`.
+        """Solve for a (size,) or (size, k) right-hand side, with the diagonal enlarged by the fraction `damping`.
 
-        A covariance must be `exact`. Otherwise a large system is solved only roughly.
+        Unless `exact`, which a covariance needs, a large system is solved only approximately.
         """
         if self.size <= DENSE_UNKNOWNS:
-            matrix = self._dense()
-            matrix.flat[:: self.size + 1] += damping * matrix.diagonal() + 1e-12
+            matrix = self._assemble_dense()
+            matrix.flat[:: self.size + 1] += damping * matrix.diagonal() + _RIDGE
             return solve_dense(matrix, right)
-        sparse = self._sparse()
-        return solve_sparse(sparse + scipy.sparse.diags_array(damping * sparse.diagonal() + 1e-12), right, exact)
+        sparse = self._assemble_sparse()
+        damped = sparse + scipy.sparse.diags_array(damping * sparse.diagonal() + _RIDGE)
+        return solve_sparse(damped, right, exact)
 
     def step(self, damping: float) -> Array:
-        """The damped Gauss-Newton step, with a zero appended so that the column -1 reads as no change."""
+        """Return the (size + 1,) damped Gauss-Newton step. It ends in a zero, so the column -1 reads as no change."""
         return np.append(self.solve(-self.gradient, damping, exact=False), 0.0)
 
-    def _dense(self) -> Array:
+    def _assemble_dense(self) -> Array:
         matrix = np.zeros((self.size, self.size))
         for entry in self._entries:
-            _scatter(*entry, matrix)
+            _add_to_dense(*entry, matrix)
         return matrix
 
-    def _sparse(self) -> Any:
-        room = sum(blocks.size for _, _, blocks in self._entries)
-        where, values, count = np.empty((2, room), np.int32), np.empty(room), 0
+    def _assemble_sparse(self) -> Any:
+        capacity = sum(blocks.size for _, _, blocks in self._entries)
+        indices = np.empty((2, capacity), np.int32)
+        values = np.empty(capacity)
+        count = 0
         for entry in self._entries:
-            count = _list(*entry, where, values, count)
-        half = scipy.sparse.csr_array((values[:count], tuple(where[:, :count])), (self.size, self.size))
+            count = _append_triplets(*entry, indices, values, count)
+        half = scipy.sparse.csr_array((values[:count], tuple(indices[:, :count])), (self.size, self.size))
         return half + half.T
 
 
 @kernel
-def _scatter(rows: Array, columns: Array, blocks: Array, matrix: Array) -> None:
+def _add_to_dense(rows: Array, columns: Array, blocks: Array, matrix: Array) -> None:
     for k in range(len(blocks)):
         for i in range(blocks.shape[1]):
             for j in range(blocks.shape[2]):
@@ -159,20 +197,23 @@ def _scatter(rows: Array, columns: Array, blocks: Array, matrix: Array) -> None:
 
 
 @kernel
-def _list(rows: Array, columns: Array, blocks: Array, where: Array, values: Array, count: int) -> int:
+def _append_triplets(rows: Array, columns: Array, blocks: Array, indices: Array, values: Array, count: int) -> int:
+    """Write the blocks' entries after the first `count` triplets, and return the new count."""
     for k in range(len(blocks)):
         for i in range(blocks.shape[1]):
             for j in range(blocks.shape[2]):
                 if rows[k, i] >= 0 and columns[k, j] >= 0:
-                    where[0, count], where[1, count], values[count] = rows[k, i], columns[k, j], blocks[k, i, j]
+                    indices[0, count], indices[1, count] = rows[k, i], columns[k, j]
+                    values[count] = blocks[k, i, j]
                     count += 1
     return count
 
 
 @kernel
-def _sum_products(
+def _accumulate_blocks(
     block: Array, weight: Array, jacobian: Array, residual: Array, blocks: Array, gradient: Array
 ) -> None:
+    """Add half of each residual's weighted J'J, and its weighted J'r, to its block."""
     for i in range(len(block)):
         for value in range(jacobian.shape[1]):
             for row in range(jacobian.shape[2]):
@@ -187,34 +228,42 @@ class Term:
     """Residuals of one kind: m of them, each of k values that depend on p parameters."""
 
     residual: Array
-    """(m, k)"""
+    """(m, k) the residuals."""
     jacobian: Array
-    """(m, k, p)"""
+    """(m, k, p) their derivatives by their parameters."""
     columns: Array
-    """(m, p): where each parameter sits among the unknowns, or -1 if it is fixed."""
+    """(m, p) each parameter's index among the unknowns, or -1 if it is fixed."""
     weight: Array | float = 1.0
+    """A factor on the cost: one value, or (m,)."""
     loss: Loss = Loss()
+    """The loss on each residual's squared length."""
 
     @classmethod
     def prior(cls, offset: Array, sigma: Array, columns: Array) -> "Term":
-        """Pulls each free parameter back by its offset from where it is expected."""
+        """Return a Gaussian prior on the free parameters.
+
+        The arrays have one shape: each parameter's offset from its expected value, standard deviation and column.
+        """
         free = columns >= 0
-        return cls((offset[free] / sigma[free])[:, None], 1 / sigma[free][:, None, None], columns[free][:, None])
+        residual = offset[free] / sigma[free]
+        derivative = 1 / sigma[free]
+        return cls(residual[:, None], derivative[:, None, None], columns[free][:, None])
 
     @property
     def squares(self) -> Array:
-        """Each residual's squared length."""
+        """(m,) each residual's squared length."""
         return (self.residual**2).sum(1)
 
     @property
     def cost(self) -> float:
-        """The weighted, robust sum."""
+        """The weighted sum of the residuals' losses."""
         return float((self.weight * self.loss.cost(self.squares)).sum())
 
 
 def number_columns(free: Array, start: int = 0) -> Array:
-    """Consecutive column numbers where `free` is true, and -1 elsewhere."""
-    return np.where(free, start + np.cumsum(free).reshape(free.shape) - 1, -1)
+    """Number the true entries of the mask `free` from `start`, in C order. Returns its shape, with -1 elsewhere."""
+    free_so_far = np.cumsum(free).reshape(free.shape)
+    return np.where(free, start + free_so_far - 1, -1)
 
 
 def minimize_terms(
@@ -226,18 +275,30 @@ def minimize_terms(
     tolerance: float = 1e-6,
     name: str = "",
 ) -> State:
-    """Minimise a sum of terms over `size` unknowns. `move(state, step)` applies a step."""
+    """Minimise the sum of `terms(state)` over `size` unknowns, as `minimize` does. Returns the state.
 
-    def linearize(evaluated: tuple[State, Sequence[Term]]) -> Callable[[float], tuple[State, Sequence[Term]]]:
-        equations = NormalEquations(size)
-        for term in evaluated[1]:
-            equations.add(term)
-        return lambda damping: evaluate(move(evaluated[0], equations.step(damping)))
+    `move(state, step)` returns the state after a (size + 1,) step from `NormalEquations.step`.
+    """
 
+    # A state travels with its terms, so that they are computed once for both its cost and its linearization.
     def evaluate(state: State) -> tuple[State, Sequence[Term]]:
         return state, terms(state)
 
     def cost(evaluated: tuple[State, Sequence[Term]]) -> float:
-        return sum(term.cost for term in evaluated[1])
+        _, state_terms = evaluated
+        return sum(term.cost for term in state_terms)
 
-    return minimize(evaluate(state), cost, linearize, iterations, tolerance, name=name)[0]
+    def linearize(evaluated: tuple[State, Sequence[Term]]) -> Callable[[float], tuple[State, Sequence[Term]]]:
+        state, state_terms = evaluated
+        equations = NormalEquations(size)
+        for term in state_terms:
+            equations.add(term)
+
+        def take_step(damping: float) -> tuple[State, Sequence[Term]]:
+            step = equations.step(damping)
+            return evaluate(move(state, step))
+
+        return take_step
+
+    state, _ = minimize(evaluate(state), cost, linearize, iterations, tolerance, name=name)
+    return state

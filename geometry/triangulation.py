@@ -1,4 +1,4 @@
-"""Points from rays."""
+"""Triangulating points from rays. Track i has the rays `offsets[i]:offsets[i + 1]`."""
 
 import math
 
@@ -9,33 +9,46 @@ from recon.geometry.jit import kernel
 
 
 def triangulate(offsets: Array, origins: Array, rays: Array, max_error: Array | float) -> tuple[Array, Array]:
-    """Intersect each track's unit rays, dropping the worst until all pass within `max_error` radians.
+    """Triangulate n tracks, dropping each one's worst ray until the others pass within `max_error` of its point.
 
-    Gives the points and which rays were kept. A track with fewer than two such rays keeps none.
+    `offsets` is (n + 1,). `origins` and the unit `rays` are (m, 3). `max_error` is in radians: one value, or (m,).
+    Returns the (n, 3) points and the (m,) inlier mask. A track with fewer than two inliers has none, and a NaN point.
     """
-    points, kept = np.full((len(offsets) - 1, 3), np.nan), np.ones(len(rays), bool)
-    _triangulate(offsets, np.ascontiguousarray(origins), rays, np.zeros(len(rays)) + max_error, points, kept)
-    return points, kept
+    points = np.full((len(offsets) - 1, 3), np.nan)
+    inliers = np.ones(len(rays), bool)
+    max_errors = np.full(len(rays), max_error, np.float64)
+    _triangulate(offsets, np.ascontiguousarray(origins), rays, max_errors, points, inliers)
+    return points, inliers
 
 
 def triangulate_pairs(origins: Array, rays: Array, max_error: Array | float = np.inf) -> Array:
-    """The points of tracks of two rays each, given as (n, 2, 3) arrays; NaN where they miss."""
-    errors = np.broadcast_to(max_error, rays.shape[:2]).ravel()
-    return triangulate(2 * np.arange(len(rays) + 1), origins.reshape(-1, 3), rays.reshape(-1, 3), errors)[0]
+    """Triangulate (n, 3) points from (n, 2, 3) origins and unit rays.
+
+    A point is NaN if it is behind an origin, or if a ray's error exceeds `max_error`: radians, broadcast to (n, 2).
+    """
+    offsets = 2 * np.arange(len(rays) + 1)
+    max_errors = np.broadcast_to(max_error, rays.shape[:2]).ravel()
+    points, _ = triangulate(offsets, origins.reshape(-1, 3), rays.reshape(-1, 3), max_errors)
+    return points
 
 
 def triangulation_angles(offsets: Array, origins: Array, points: Array) -> Array:
-    """About the widest angle at each point between two of its cameras, in degrees."""
+    """Return, in degrees, about the widest angle at each of (n, 3) points between two of its (m, 3) origins."""
+    rays = unit(np.repeat(points, np.diff(offsets), axis=0) - origins)
     cosines = np.ones(len(points))
-    _widest(offsets, unit(np.repeat(points, np.diff(offsets), axis=0) - origins), cosines)
-    return np.degrees(np.arccos(np.clip(cosines, -1, 1)))
+    _find_min_cosines(offsets, rays, cosines)
+    cosines = np.clip(cosines, -1, 1)
+    return np.degrees(np.arccos(cosines))
 
 
 @kernel
 def cholesky_inverse(
     xx: float, xy: float, xz: float, yy: float, yz: float, zz: float
 ) -> tuple[float, float, float, float, float, float]:
-    """The rows of the lower triangular M for which M'M inverts a symmetric 3x3 matrix."""
+    """Invert the Cholesky factor of a symmetric 3x3 matrix, which is given by its upper triangle.
+
+    Returns, row by row, the six entries of the lower triangular M for which M'M is the matrix's inverse.
+    """
     floor = 1e-14 * (xx + yy + zz) + 1e-300
     a = 1 / math.sqrt(max(xx, floor))
     l10, l20 = xy * a, xz * a
@@ -48,14 +61,15 @@ def cholesky_inverse(
 
 @kernel
 def _intersect(
-    start: int, stop: int, origins: Array, rays: Array, kept: Array, near: tuple[float, float, float], weigh: bool
+    start: int, stop: int, origins: Array, rays: Array, inliers: Array, near: tuple[float, float, float], angular: bool
 ) -> tuple[float, float, float]:
+    """Find the point closest to the inlier rays: by distance, or if `angular`, by angle as seen at `near`."""
     xx = xy = xz = yy = yz = zz = gx = gy = gz = 0.0
     for i in range(start, stop):
-        if kept[i]:
+        if inliers[i]:
             x, y, z = rays[i, 0], rays[i, 1], rays[i, 2]
             ox, oy, oz = origins[i, 0] - near[0], origins[i, 1] - near[1], origins[i, 2] - near[2]
-            w = 1 / (ox * ox + oy * oy + oz * oz + 1e-30) if weigh else 1.0  # distances become angles
+            w = 1 / (ox * ox + oy * oy + oz * oz + 1e-30) if angular else 1.0
             along = x * ox + y * oy + z * oz
             xx, yy, zz = xx + w * (1 - x * x), yy + w * (1 - y * y), zz + w * (1 - z * z)
             xy, xz, yz = xy - w * x * y, xz - w * x * z, yz - w * y * z
@@ -66,34 +80,36 @@ def _intersect(
 
 
 @kernel
-def _triangulate(offsets: Array, origins: Array, rays: Array, max_error: Array, points: Array, kept: Array) -> None:
+def _triangulate(offsets: Array, origins: Array, rays: Array, max_error: Array, points: Array, inliers: Array) -> None:
     for track in range(len(points)):
         start, stop = offsets[track], offsets[track + 1]
-        found = False
+        succeeded = False
         for _ in range(stop - start - 1):
             point = (origins[start, 0], origins[start, 1], origins[start, 2])
             for sweep in range(2):
-                point = _intersect(start, stop, origins, rays, kept, point, sweep > 0)
-            worst, worst_excess = -1, 1.0
+                point = _intersect(start, stop, origins, rays, inliers, point, sweep > 0)
+            worst = -1
+            worst_excess = 1.0  # the squared ratio of the error to its maximum
             for i in range(start, stop):
                 x, y, z = point[0] - origins[i, 0], point[1] - origins[i, 1], point[2] - origins[i, 2]
                 cosine = (x * rays[i, 0] + y * rays[i, 1] + z * rays[i, 2]) / math.sqrt(x * x + y * y + z * z)
                 excess = 2 * (1 - cosine) / max_error[i] ** 2 if cosine > 0 else np.inf
-                if kept[i] and excess > worst_excess:
-                    worst, worst_excess = i, excess
+                if inliers[i] and excess > worst_excess:
+                    worst = i
+                    worst_excess = excess
             if worst < 0:
                 points[track, 0], points[track, 1], points[track, 2] = point
-                found = True
+                succeeded = True
                 break
-            kept[worst] = False
-        if not found:
+            inliers[worst] = False
+        if not succeeded:
             for i in range(start, stop):
-                kept[i] = False
+                inliers[i] = False
 
 
 @kernel
-def _widest(offsets: Array, rays: Array, cosines: Array) -> None:
-    # The ray farthest from the first, then the ray farthest from that one.
+def _find_min_cosines(offsets: Array, rays: Array, cosines: Array) -> None:
+    """Find the ray farthest from each track's first, then the ray farthest from that one."""
     for track in range(len(cosines)):
         farthest = offsets[track]
         for _ in range(2):
@@ -101,24 +117,29 @@ def _widest(offsets: Array, rays: Array, cosines: Array) -> None:
             for i in range(offsets[track], offsets[track + 1]):
                 cosine = rays[i, 0] * rays[j, 0] + rays[i, 1] * rays[j, 1] + rays[i, 2] * rays[j, 2]
                 if cosine < cosines[track]:
-                    farthest, cosines[track] = i, cosine
+                    farthest = i
+                    cosines[track] = cosine
 
 
 @kernel
 def epipolar_errors(matches: Array, origins: Array, rays: Array, sigma: Array, errors: Array) -> None:
-    """How far the two unit rays of each match are from meeting in front, in units of their expected errors `sigma`.
+    """Write the epipolar error of each of (m, 2) matches between rays to the (m,) `errors`, in sigmas.
 
-    This is Sampson's distance on the sphere. Rays that diverge come closest at infinity, where their angle counts.
+    `origins` and the unit `rays` are (k, 3), and `sigma` is their (k,) standard deviations in radians. The error is
+    Sampson's distance on the sphere. Rays that diverge come closest at infinity, so their angle is the error.
     """
     for m in range(len(matches)):
         i, j = matches[m, 0], matches[m, 1]
         x, y, z = origins[j, 0] - origins[i, 0], origins[j, 1] - origins[i, 1], origins[j, 2] - origins[i, 2]
-        ax, ay, az, bx, by, bz = rays[i, 0], rays[i, 1], rays[i, 2], rays[j, 0], rays[j, 1], rays[j, 2]
-        first, second, cosine = x * ax + y * ay + z * az, x * bx + y * by + z * bz, ax * bx + ay * by + az * bz
-        if first > cosine * second and cosine * first > second:  # both depths are positive
+        ax, ay, az = rays[i, 0], rays[i, 1], rays[i, 2]
+        bx, by, bz = rays[j, 0], rays[j, 1], rays[j, 2]
+        along_a = x * ax + y * ay + z * az
+        along_b = x * bx + y * by + z * bz
+        cosine = ax * bx + ay * by + az * bz
+        if along_a > cosine * along_b and cosine * along_a > along_b:  # both depths are positive
             volume = x * (ay * bz - az * by) + y * (az * bx - ax * bz) + z * (ax * by - ay * bx)
-            square = x * x + y * y + z * z
-            variance = (square - first * first) * sigma[j] ** 2 + (square - second * second) * sigma[i] ** 2
+            baseline2 = x * x + y * y + z * z
+            variance = (baseline2 - along_a * along_a) * sigma[j] ** 2 + (baseline2 - along_b * along_b) * sigma[i] ** 2
             errors[m] = abs(volume) / math.sqrt(variance)
         else:
             errors[m] = math.sqrt(abs(2 - 2 * cosine) / (sigma[i] ** 2 + sigma[j] ** 2))

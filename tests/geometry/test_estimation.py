@@ -1,3 +1,5 @@
+"""Triangulation, robust estimation, the solvers, averaging and the graph routines."""
+
 import numpy as np
 import pytest
 import scipy
@@ -13,7 +15,7 @@ from recon.geometry.arrays import unit
 from recon.geometry.averaging import Motions, ScaleRatios, average_motions
 from recon.geometry.bundle import Bundle
 from recon.geometry.estimation import fit_relative_poses
-from recon.geometry.graphs import best_path_products, find_pair_rows, label_components, least_on_path, spanning_tree
+from recon.geometry.graphs import best_path_products, find_pair_rows, label_components, min_on_path, spanning_tree
 from recon.geometry.linear import conjugate_gradients
 from recon.geometry.metrics import trajectory_error
 from recon.geometry.poses import compose, exp_rotation, invert, pose_at, rotation_angle, transform, vector_angle
@@ -39,7 +41,10 @@ def test_a_step_along_a_wall_is_among_the_poses_that_explain_it(seed):
     rng = np.random.default_rng(seed)
     wall = np.column_stack([rng.uniform([0.6, -1], [1.6, 1], (200, 2)), np.full(200, 3)])
     truth = pose_at(exp_rotation(rng.normal(size=3) * 0.05), np.array([1.5, 0, 0]) + rng.normal(size=3) * 0.1)
-    first, second = (unit(unit(each) + rng.normal(size=(200, 3)) * 2e-4) for each in (wall, transform(truth, wall)))
+    noise = rng.normal(size=(2, 200, 3)) * 2e-4
+    first = unit(unit(wall) + noise[0])
+    in_second = transform(truth, wall)
+    second = unit(unit(in_second) + noise[1])
     found = np.array(fit_relative_poses(first, second, 1.5e-3))
     errors = np.maximum(rotation_angle(found[:, :, :3], truth[:, :3]), vector_angle(found[:, :, 3], truth[:, 3]))
     assert errors.min() < 3
@@ -74,29 +79,38 @@ def test_adjustment_recovers_poses_and_every_intrinsic(solve, model):
 
 
 def test_adjustment_of_a_long_walk_does_not_stop_early():
-    rng, count, cameras = np.random.default_rng(0), 1000, Cameras.known((640, 480), (500, 500, 320, 240))
+    rng = np.random.default_rng(0)
+    count = 1000
+    cameras = Cameras.known((640, 480), (500, 500, 320, 240))
     centres = np.arange(count)[:, None] * np.array([0.5, 0, 0])
-    point, step = np.indices((20 * (count - 4), 5)).reshape(2, -1)
-    xyz, view = (
-        centres[point[::5] // 20] + rng.uniform([-1, -2, 4], [3, 2, 8], (len(point) // 5, 3)),
-        point // 20 + step,
-    )
+    # Each view starts 20 tracks, and each track has five consecutive views.
+    first_view = np.repeat(np.arange(count - 4), 20)
+    xyz = centres[first_view] + rng.uniform([-1, -2, 4], [3, 2, 8], (len(first_view), 3))
+    point, step = np.indices((len(xyz), 5)).reshape(2, -1)
+    view = first_view[point] + step
     pixels = cameras.project(0, xyz[point] - centres[view]) + rng.normal(0, 0.1, (len(view), 2))
     tracks = Tracks.from_labels(point, view, pixels, np.ones(len(view))).replace(xyz=xyz)
-    start = Bundle(pose_at(np.tile(np.eye(3), (count, 1, 1)), centres), np.zeros(count, np.int64), cameras, tracks)
-    found, best = (adjust(start, Adjustment(free_intrinsics(cameras), tolerance=each)) for each in (1e-4, 1e-12))
+    rotations = np.tile(np.eye(3), (count, 1, 1))
+    start = Bundle(pose_at(rotations, centres), np.zeros(count, np.int64), cameras, tracks)
+    free = free_intrinsics(cameras)
+    found = adjust(start, Adjustment(free, tolerance=1e-4))
+    best = adjust(start, Adjustment(free, tolerance=1e-12))
     assert (found.errors**2).sum() - (best.errors**2).sum() < 4 * 0.1**2  # what four residuals are worth
 
 
 @given(seeds)
 def test_averaging_joins_models_of_any_scale_despite_a_wrong_edge(seed):
     rng = np.random.default_rng(seed)
-    truth, scales = random_poses(rng, 9), np.array([1, *rng.uniform(0.2, 5, 2)])
-    model, pairs = np.repeat(np.arange(3), 10), np.column_stack(np.triu_indices(5, 1))
+    truth = random_poses(rng, 9)
+    scales = np.array([1, *rng.uniform(0.2, 5, 2)])
+    model = np.repeat(np.arange(3), 10)
+    pairs = np.column_stack(np.triu_indices(5, 1))
     pairs = np.concatenate([pairs, pairs + 2, pairs + 4])
     measured = compose(truth[pairs[:, 1]], invert(truth[pairs[:, 0]]))
     measured[:, :, 3] *= scales[model, None]
-    measured[15], weight = random_poses(rng, 1)[0], np.where(np.arange(30) == 15, 0.9, 1)
+    wrong = 15
+    measured[wrong] = random_poses(rng, 1)[0]
+    weight = np.where(np.arange(30) == wrong, 0.9, 1)
     ratios = ScaleRatios(np.array([[0, 1], [1, 2]]), np.diff(np.log(scales)) + 0.01, np.full(2, 0.1))
     found = average_motions(9, Motions(pairs, measured, weight, model), ratios, 3 * scales)
     assert rotation_errors(found, truth).max() < 0.2
@@ -104,12 +118,15 @@ def test_averaging_joins_models_of_any_scale_despite_a_wrong_edge(seed):
 
 
 @given(seeds)
-def test_joined_tracks_never_hold_a_view_twice(seed):
+def test_joined_tracks_never_contain_a_view_twice(seed):
     rng = np.random.default_rng(seed)
-    view, matches = rng.integers(0, 6, 60), rng.integers(0, 60, (80, 2))
+    view = rng.integers(0, 6, 60)
+    matches = rng.integers(0, 60, (80, 2))
     label = join_matches(matches, view)
     assert len(np.unique(np.column_stack([label, view]), axis=0)) == 60
-    assert (label[matches[0, 0]] == label[matches[0, 1]]) == (len(set(view[matches[0]])) == len(set(matches[0])))
+    first, second = matches[0]
+    can_join = first == second or view[first] != view[second]
+    assert (label[first] == label[second]) == can_join
 
 
 def test_graph_routines():
@@ -123,17 +140,22 @@ def test_graph_routines():
 def test_the_fused_matcher_agrees_with_plain_numpy(seed, rows, columns):
     rng = np.random.default_rng(seed)
     pool = rng.normal(size=(150, 128))
-    sides = (pool[rng.permutation(150)[:count]] + 0.3 * rng.normal(size=(count, 128)) for count in (rows, columns))
-    first, second = (quantized(side / np.linalg.norm(side, axis=1, keepdims=True)) for side in sides)
+
+    def sample_descriptors(count):
+        noisy = pool[rng.permutation(150)[:count]] + 0.3 * rng.normal(size=(count, 128))
+        return quantized(noisy / np.linalg.norm(noisy, axis=1, keepdims=True))
+
+    first, second = sample_descriptors(rows), sample_descriptors(columns)
     products = first.astype(int) @ second.T.astype(int)
     expected = {(i, j) for i, j in enumerate(products.argmax(1)) if products[i, j] > 0.8 * 360**2}
     assert set(map(tuple, mutual_nearest(first, second).tolist())) == expected
 
 
-@given(st.integers(0, 2**32))
+@given(seeds)
 def test_conjugate_gradients(seed):
     rng = np.random.default_rng(seed)
-    factor, expected = scipy.sparse.random_array((50, 50), density=0.1, rng=rng), rng.normal(size=(50, 2))
+    factor = scipy.sparse.random_array((50, 50), density=0.1, rng=rng)
+    expected = rng.normal(size=(50, 2))
     matrix = (factor @ factor.T + scipy.sparse.eye_array(50)).tocsr()
     assert np.allclose(conjugate_gradients(matrix, matrix @ expected), expected, atol=0.02)
 
@@ -148,9 +170,10 @@ def test_large_systems_give_what_dense_ones_do(direct_work, monkeypatch):
     assert adjust(start, adjustment).errors.mean() == pytest.approx(dense.errors.mean(), rel=1e-3)
 
 
-def test_the_least_value_along_a_path():
-    forest, ends = np.array([[0, 1], [2, 1], [2, 3], [4, 5]]), np.array([[0, 2], [3, 1], [0, 3], [0, 4], [5, 4]])
-    found = least_on_path(6, forest, np.array([3.0, 5, 4, 9]), ends, 2)
+def test_the_minimum_along_a_path():
+    forest = np.array([[0, 1], [2, 1], [2, 3], [4, 5]])
+    ends = np.array([[0, 2], [3, 1], [0, 3], [0, 4], [5, 4]])
+    found = min_on_path(6, forest, np.array([3.0, 5, 4, 9]), ends, 2)
     assert np.array_equal(found, [3, 4, np.nan, np.nan, 9], equal_nan=True)
 
 
@@ -159,6 +182,5 @@ def test_pairs_are_found_in_either_order(seed, count):
     rng = np.random.default_rng(seed)
     known, wanted = rng.integers(0, 6, (count, 2)), rng.integers(0, 6, (30, 2))
     listed = np.sort(known).tolist()
-    assert find_pair_rows(known, wanted).tolist() == [
-        listed.index(p) if p in listed else -1 for p in np.sort(wanted).tolist()
-    ]
+    expected = [listed.index(pair) if pair in listed else -1 for pair in np.sort(wanted).tolist()]
+    assert find_pair_rows(known, wanted).tolist() == expected
