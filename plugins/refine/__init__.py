@@ -1,1 +1,1 @@
-"""Steps that improve a model."""
+"""Steps that refine a model: its poses, intrinsics, tracks or coordinate frame."""

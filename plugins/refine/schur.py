@@ -16,15 +16,16 @@ class Schur(Refiner):
     """Bundle adjustment by Levenberg-Marquardt with analytic Jacobians and the Schur complement."""
 
     iterations: Annotated[int, Ge(1)] = 30
-    """The most in each round."""
+    """The maximum number of iterations in each round of adjustment."""
     loss: RealLoss = "cauchy"
-    """On real tracks, until the outliers are gone; the last rounds use Cauchy. Virtual ones have the arctan loss."""
+    """The robust loss on real tracks in the first rounds. The final rounds use Cauchy, and virtual tracks arctan."""
     keyframes: bool = False
     """Whether to adjust only a video's keyframes, and then fit the frames between them to the points."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
         if self.keyframes:
-            return refine_through_keyframes(
-                scene, lambda few: run_bundle_adjustment(few, adjust, self.iterations, self.loss)
-            )
+            return refine_through_keyframes(scene, self._adjust)
+        return self._adjust(scene)
+
+    def _adjust(self, scene: Scene) -> Scene:
         return run_bundle_adjustment(scene, adjust, self.iterations, self.loss)

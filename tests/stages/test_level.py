@@ -14,16 +14,17 @@ from recon.pipelines.runner import prepare
 DOWN = np.array([0, 0, -1.0])
 
 
-def locate(photos, metres):
+def add_gps(photos, metres):
     """Give each photo the GPS position that is so many metres east, north and up from a point near the equator."""
 
     def save(image, index, path):
         east, north, up = metres[index]
-        exif, tag = Image.Exif(), ExifTags.GPS
-        place = {tag.GPSLatitudeRef: "N", tag.GPSLongitudeRef: "E", tag.GPSAltitude: 100 + up}
+        tag = ExifTags.GPS
+        gps = {tag.GPSLatitudeRef: "N", tag.GPSLongitudeRef: "E", tag.GPSAltitude: 100 + up}
         for key, value in ((tag.GPSLatitude, 1 + north / 110_577), (tag.GPSLongitude, 30 + east / 111_303)):
-            place[key] = (value // 1, value % 1 * 60 // 1, round(value * 3600 % 60, 5))
-        exif[ExifTags.IFD.GPSInfo] = place
+            gps[key] = (value // 1, value % 1 * 60 // 1, round(value * 3600 % 60, 5))
+        exif = Image.Exif()
+        exif[ExifTags.IFD.GPSInfo] = gps
         image.save(path, quality=95, exif=exif)
 
     resave(photos, save)
@@ -35,19 +36,20 @@ def truth(room, finished):
     return true_poses(pipelines.load(finished).views, room)
 
 
-def tilt(scene, truth):
+def max_tilt_deg(scene, truth):
+    """The largest angle between the estimated and the true up direction, as a camera sees them."""
     return vector_angle(scene.poses.cam_from_world[:, :, 2], truth[:, :, 2]).max()
 
 
-@pytest.mark.parametrize(("first", "kept"), [(0, "exif xmp"), (6, "exif xmp"), (12, "exif"), (0, "")])
-def test_one_flight_line_is_level(scenes, tmp_path, first, kept):
+@pytest.mark.parametrize(("first", "metadata"), [(0, "exif xmp"), (6, "exif xmp"), (12, "exif"), (0, "")])
+def test_one_flight_line_is_level(scenes, tmp_path, first, metadata):
     for path in sorted((scenes / "beach/images").iterdir())[first : first + 6]:
         with Image.open(path) as image:
-            image.save(tmp_path / path.name, quality=95, **{key: image.info[key] for key in kept.split()})
+            image.save(tmp_path / path.name, quality=95, **{key: image.info[key] for key in metadata.split()})
     scene = pipelines.run("gluemap-fast", tmp_path)
     assert np.median(vector_angle(scene.poses.cam_from_world[:, 2, :3], DOWN)) < 5
     assert np.median(scene.tracks.xyz[:, 2]) < centres_of(scene.poses.cam_from_world)[:, 2].min()
-    assert report(tmp_path / "recon")["models"][0]["frame"] == ("east-north-up" if kept else "level")
+    assert report(tmp_path / "recon")["models"][0]["frame"] == ("east-north-up" if metadata else "level")
 
 
 def test_downward_photos_without_gps_are_level(scenes, tmp_path):
@@ -69,26 +71,27 @@ def test_ground_that_could_be_a_wall_leaves_the_tilt_open(scenes, tmp_path):
 
 def test_drifting_gps_does_not_tilt_the_model(photos, truth):
     drift = np.random.default_rng(1).normal(size=(len(truth), 3)).cumsum(0) * [0.3, 0.3, 0.6]
-    scene = pipelines.run("gluemap-fast", locate(photos, 10 * centres_of(truth) + drift))
+    scene = pipelines.run("gluemap-fast", add_gps(photos, 10 * centres_of(truth) + drift))
     assert report(photos / "recon")["models"][0]["frame"] == "east-north-up"
-    assert tilt(scene, truth) < 2
+    assert max_tilt_deg(scene, truth) < 2
 
 
 def test_stale_and_distant_positions_are_named_and_the_rest_are_used(photos, truth):
     metres = 40 * centres_of(truth)
     measured = metres.copy()
-    measured[2:5], measured[8] = metres[1], metres[8] + [1000, 0, 0]
-    scene = pipelines.run("gluemap-fast", locate(photos, measured))
-    facts = report(photos / "recon")
+    measured[2:5] = metres[1]  # stale
+    measured[8] += [1000, 0, 0]
+    scene = pipelines.run("gluemap-fast", add_gps(photos, measured))
+    summary = report(photos / "recon")
     assert np.ptp(centres_of(scene.poses.cam_from_world) - metres, axis=0).max() < 0.5
-    assert facts["models"][0]["gps_rms"] < 0.3
-    assert facts["models"][0]["gps_outliers"] == [f"00000{index}.jpg" for index in (2, 3, 4, 8)]
-    assert "000008.jpg" in " ".join(facts["notes"])
+    assert summary["models"][0]["gps_rms"] < 0.3
+    assert summary["models"][0]["gps_outliers"] == [f"00000{index}.jpg" for index in (2, 3, 4, 8)]
+    assert "000008.jpg" in " ".join(summary["notes"])
 
 
 def test_another_adjuster_leaves_the_frame_alone(photos, truth):
     metres = 20 * centres_of(truth)
-    scene = pipelines.run("gluemap-fast", locate(photos, metres), use={"refine": "ceres"})
+    scene = pipelines.run("gluemap-fast", add_gps(photos, metres), use={"refine": "ceres"})
     assert np.ptp(centres_of(scene.poses.cam_from_world) - metres, axis=0).max() < 0.5
 
 
@@ -108,6 +111,6 @@ def test_the_frame_step_runs_once_unless_all_refinement_is_removed(use, expected
 
 
 def test_without_gps_no_position_is_stored(photos, truth):
-    pipelines.run("gluemap-fast", locate(photos, 20 * centres_of(truth)), options={"refine.level.gps": False})
+    pipelines.run("gluemap-fast", add_gps(photos, 20 * centres_of(truth)), options={"refine.level.gps": False})
     assert np.isnan(pipelines.load(photos / "recon").views.gps).all()
     assert report(photos / "recon")["models"][0]["frame"] == "level"

@@ -1,4 +1,4 @@
-"""The gimbal angles that drones write into their photos' XMP data."""
+"""Reading the gimbal angles that drones write into their photos' XMP data."""
 
 import math
 import re
@@ -9,11 +9,15 @@ _PITCH = re.compile(rb"""GimbalPitchDegree\s*(?:=\s*["']|>)\s*([-+]?\d+(?:\.\d+)
 
 
 def read_gimbal_pitch(path: str) -> float:
-    """The angle of a photo's optical axis above the horizon, in radians; NaN if the file does not tell."""
+    """Return the angle of a photo's optical axis above the horizon in radians, or NaN if the file does not give it."""
     try:
         with open_image(path) as image:
-            found = _PITCH.search(image.info.get("xmp") or b"")
+            match = _PITCH.search(image.info.get("xmp") or b"")
     except OSError:
         return math.nan
-    # Zero is also what a camera writes that does not know.
-    return math.radians(float(found[1]) or math.nan) if found else math.nan
+    if match is None:
+        return math.nan
+    degrees = float(match[1])
+    if degrees == 0:  # also what a camera writes that does not know its pitch
+        return math.nan
+    return math.radians(degrees)
