@@ -16,7 +16,8 @@ PHOTOS = {
 }
 
 
-def scored(benchmark, out, scene):
+def record_accuracy(benchmark, out, scene):
+    """Add a run's scores against the truth to the results, and require that every image is registered."""
     benchmark.extra_info |= pipelines.evaluate(out, scene / "truth")
     assert benchmark.extra_info["registered"] == benchmark.extra_info["images"]
 
@@ -38,7 +39,7 @@ def test_later_run(command, tmp_path):
 def test_photos(benchmark, command, rendered, size):
     scene = rendered(**PHOTOS[size])
     command("pipeline", "gluemap-fast", scene, "--fresh")
-    scored(benchmark, scene / "recon", scene)
+    record_accuracy(benchmark, scene / "recon", scene)
 
 
 def test_24_megapixels(benchmark, command, rendered, tmp_path):
@@ -46,30 +47,32 @@ def test_24_megapixels(benchmark, command, rendered, tmp_path):
     for path in (scene / "images").iterdir():
         Image.open(path).resize((5664, 4248)).save(tmp_path / path.name, quality=92)
     command("pipeline", "gluemap-fast", tmp_path)
-    scored(benchmark, tmp_path / "recon", scene)
+    record_accuracy(benchmark, tmp_path / "recon", scene)
 
 
 @pytest.mark.parametrize("frames", [300, 3000])
 def test_video(benchmark, command, rendered, frames):
     scene = rendered(views=frames, overlap=0.98, heading=30)
     command("pipeline", "grf", scene)
-    scored(benchmark, scene / "recon", scene)
+    record_accuracy(benchmark, scene / "recon", scene)
 
 
 @pytest.mark.parametrize("size", ["10", "200"])
 @pytest.mark.parametrize("name", ["gluemap-fast", "gluemap", "epo", "colmap", "glomap"])
 def test_pipeline_in_python(benchmark, once, rendered, tmp_path, name, size):
     scene = rendered(**PHOTOS[size])
-    benchmark.extra_info["groups"] = len(once(pipelines.run, name, scene, tmp_path).locals)
-    scored(benchmark, tmp_path, scene)
+    result = once(pipelines.run, name, scene, tmp_path)
+    benchmark.extra_info["groups"] = len(result.locals)
+    record_accuracy(benchmark, tmp_path, scene)
 
 
 @pytest.mark.parametrize("size", ["10", "1000"])
 class TestAfterARun:
     @pytest.fixture
     def out(self, rendered, size):
-        pipelines.run("gluemap-fast", rendered(**PHOTOS[size]))
-        return rendered(**PHOTOS[size]) / "recon"
+        scene = rendered(**PHOTOS[size])
+        pipelines.run("gluemap-fast", scene)
+        return scene / "recon"
 
     def test_resume(self, command, out):
         command("pipeline", "gluemap-fast", out.parent)
@@ -85,13 +88,15 @@ class TestAfterARun:
 @pytest.mark.parametrize(("name", "scene"), [("grf", "kitti00"), ("gluemap-fast", "castle"), ("gluemap", "castle")])
 def test_real(benchmark, command, scenes, tmp_path, name, scene):
     command("pipeline", name, scenes / scene, "--out", tmp_path)
-    scored(benchmark, tmp_path, scenes / scene)
+    record_accuracy(benchmark, tmp_path, scenes / scene)
 
 
 @pytest.mark.parametrize("optimizer", ["lm", "adamw"])
 def test_epo_from_vggt(benchmark, command, scenes, tmp_path, optimizer):
-    if advice := installed().build("refine", "epo", {"optimizer": optimizer}).missing():
+    advice = installed().build("refine", "epo", {"optimizer": optimizer}).missing()
+    if advice:
         pytest.skip(advice)
-    scene, option = scenes / "kitchen", f"refine.epo.optimizer={optimizer}"
+    scene = scenes / "kitchen"
+    option = f"refine.epo.optimizer={optimizer}"
     command("pipeline", "epo", scene, "--from", scene / "vggt", "--out", tmp_path, "--set", option)
-    scored(benchmark, tmp_path, scene)
+    record_accuracy(benchmark, tmp_path, scene)

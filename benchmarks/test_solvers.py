@@ -1,7 +1,7 @@
 """Adjusting and merging, on synthetic tracks."""
 
 import pytest
-from synthetic import in_pieces, shaken, survey
+from synthetic import make_survey, perturb, split_into_local_models
 
 from recon.geometry.adjustment import FOCAL, Adjustment, Problem, adjust, free_intrinsics
 from recon.geometry.metrics import auc, pair_errors
@@ -13,7 +13,7 @@ from recon.plugins.refine.ceres import adjust_with_ceres
 
 
 @pytest.fixture(autouse=True)
-def as_in_a_run():
+def limit_threads_as_in_a_run():
     restore = limit_library_threads()
     yield
     restore()
@@ -22,20 +22,21 @@ def as_in_a_run():
 @pytest.mark.parametrize("cameras", [30, 300, 3000])
 @pytest.mark.parametrize("solve", [adjust, adjust_with_ceres], ids=["schur", "ceres"])
 def test_adjustment(benchmark, solve, cameras):
-    bundle = shaken(survey(cameras, 100))
+    bundle = perturb(make_survey(cameras, 100))
     adjustment = Adjustment(free_intrinsics(bundle.cameras, FOCAL), Loss("cauchy", 2.0))
     result = benchmark.pedantic(solve, (bundle, adjustment), rounds=3 if cameras < 1000 else 1)
     benchmark.extra_info["cost"] = round(Problem(bundle, adjustment).cost(result))
 
 
 def test_ten_thousand_cameras(benchmark, once, tmp_path):
-    def merged_and_adjusted(scene):
+    def merge_and_adjust(scene):
         with running_on(tmp_path) as context:
             scene = context.stage("merge", "hierarchical").run(scene, context)
             scene = scene.replace(tracks=triangulated(scene, truth.tracks))
             return context.stage("refine", "schur").run(scene, context)
 
-    truth = survey(10_000)
-    scene = once(merged_and_adjusted, in_pieces(truth))
-    benchmark.extra_info["auc@1"] = round(auc(pair_errors(scene.poses.cam_from_world, truth.cam_from_world), 1), 1)
+    truth = make_survey(10_000)
+    scene = once(merge_and_adjust, split_into_local_models(truth))
+    errors = pair_errors(scene.poses.cam_from_world, truth.cam_from_world)
+    benchmark.extra_info["auc@1"] = round(auc(errors, degrees=1), 1)
     assert not scene.poses.component.any()
