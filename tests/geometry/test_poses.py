@@ -84,14 +84,14 @@ def test_cameras_agree_with_colmap(rng, model):
 def test_images_pixels_and_cameras_agree_under_an_exif_orientation(rng, code):
     image = rng.integers(0, 1000, (48, 64))
     x, y = rng.integers(0, 48, 2)
-    turned = orientation.turn_image(image, code)
-    u, v = orientation.turn_pixels(np.array([x, y]) + 0.5, (64, 48), code).astype(int)
-    assert turned[v, u] == image[y, x]
-    assert (orientation.turn_image(turned, orientation.undo(code)) == image).all()
+    oriented = orientation.orient_image(image, code)
+    u, v = orientation.orient_pixels(np.array([x, y]) + 0.5, (64, 48), code).astype(int)
+    assert oriented[v, u] == image[y, x]
+    assert (orientation.orient_image(oriented, orientation.invert_orientation(code)) == image).all()
     camera = Cameras.known((640, 480), CAMERAS["OPENCV"])
     point = rng.uniform([-1, -1, 3], [1, 1, 5])
-    seen = orientation.turn_camera(camera, code).project(0, orientation.roll(code) @ point)
-    assert np.allclose(seen, orientation.turn_pixels(camera.project(0, point), (640, 480), code))
+    seen = orientation.orient_camera(camera, code).project(0, orientation.orientation_rotation(code) @ point)
+    assert np.allclose(seen, orientation.orient_pixels(camera.project(0, point), (640, 480), code))
 
 
 def test_degrees_become_metres():
