@@ -25,6 +25,7 @@ def pipeline(
     depth: Annotated[Path | None, Option(metavar="DIR", help="Depth maps, named as the images are.")] = None,
     export: Annotated[list[str] | None, Option(metavar="NAME", help="Also run this exporter, such as splat.")] = None,
     fresh: Annotated[bool, Option("--fresh", help="Ignore the cache of earlier runs.")] = False,
+    threads: Annotated[int | None, Option(metavar="N", help="Use N threads. By default one for each core.")] = None,
     scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="Spread the work over a Dask cluster.")] = None,
     verbose: Annotated[bool, Option("--verbose", help="Print the log that goes to OUT/recon.log.")] = False,
 ) -> None:

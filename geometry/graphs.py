@@ -173,3 +173,8 @@ def best_path_products(weights: Array) -> Array:
         through_node = np.outer(weights[:, node], weights[node])
         weights = np.maximum(weights, through_node)
     return weights
+
+
+def weighted_degrees(count: int, pairs: Array, weights: Array) -> Array:
+    """(count,) for each node, the sum of the (m,) weights of its edges."""
+    return np.bincount(pairs.ravel(), np.repeat(weights, 2), count)

@@ -22,6 +22,7 @@ def compare(
     out: Location | None = None,
     truth: Location | None = None,
     fresh: bool = False,
+    threads: int | None = None,
     progress: Progress | None = None,
 ) -> Iterator[dict[str, Any]]:
     """Run each pipeline on a scene, as it is and then with each variant, and yield a row of figures after each run.

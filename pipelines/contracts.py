@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from recon.core import Array, Cameras, Candidates, Edges, Poses, Scene, Step, Tracks, Views
-from recon.pipelines.packing import digest
+from recon.pipelines.digests import digest
 
 _TABLE_TYPES = {
     "views": Views,

@@ -105,8 +105,8 @@ def find_adaptable_stage(model: str) -> tuple[str, str]:
 
 
 def _stage_of(model: str) -> tuple[str, str]:
-    kind, name = store.find(model).stage.split(".")
-    return kind, name
+    entry = store.find(model)
+    return entry.kind, entry.stage_name
 
 
 def _depth_reader(folder: Path) -> DepthEstimator:

@@ -1,15 +1,9 @@
-"""Values to bytes and back, in a format that runs no code, and digests of values."""
+"""Values to bytes and back, in a format that runs no code."""
 
-import dataclasses
-import hashlib
-import inspect
 import json
 import math
-import os
-import pickle
 import struct
 import sys
-import uuid
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,12 +12,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
-from recon.core import Stage, Views
-from recon.core.context import WORK_FOLDER
-from recon.core.files import file_digest
 from recon.geometry.arrays import Array, Record
 from recon.pipelines.migration import migrate
-from recon.pipelines.versions import code_version
 
 FORMAT = 2
 """The version of the format that `pack` writes. `unpack` reads every version up to this."""
@@ -151,68 +141,3 @@ def _find_record_classes() -> dict[str, type[Record]]:
     for cls in classes:  # the list grows as it is walked
         classes.extend(cls.__subclasses__())
     return {cls.__name__: cls for cls in classes} | {_stored_name(cls): cls for cls in classes}
-
-
-def digest(value: Any) -> str:
-    """A key for a value's content, wherever its files lie. Dataclass fields with `compare=False` are left out."""
-    state = hashlib.sha256()
-
-    def feed(value: Any) -> None:
-        if isinstance(value, np.generic):
-            value = value.item()
-        if value is None or isinstance(value, str | int | float | bytes):
-            state.update(ascii(value).encode() + b",")
-        elif isinstance(value, np.ndarray):
-            state.update(f"{dtype_to_descr(value.dtype)}{value.shape}".encode())
-            state.update(digest(value.tolist()).encode() if value.dtype.hasobject else value.tobytes())
-        elif isinstance(value, tuple | list):
-            state.update(b"[%d," % len(value))
-            for item in value:
-                feed(item)
-        elif inspect.isclass(value):
-            feed(code_version(value))
-        elif dataclasses.is_dataclass(value):
-            feed([type(value), *_compared_fields(value)])
-        elif isinstance(value, Mapping):
-            feed(["mapping", *sorted(map(digest, value.items()))])
-        elif isinstance(value, set | frozenset):
-            feed(["set", *sorted(map(digest, value))])
-        elif isinstance(value, Path):
-            feed(["path", *_contents(value)])
-        else:
-            feed(["object", code_version(value if inspect.isfunction(value) else type(value)), _pickled(value)])
-
-    feed(value)
-    return state.hexdigest()[:32]
-
-
-def _compared_fields(value: Any) -> list[Any]:
-    if isinstance(value, Views):  # `key` stands for the files
-        value = value.replace(path=None, mask=value.mask != "")
-    fields = [getattr(value, field.name) for field in dataclasses.fields(value) if field.compare]
-    return [*fields, value.fingerprint()] if isinstance(value, Stage) else fields
-
-
-def _pickled(value: Any) -> bytes:
-    """An object's whole state. It is hashed and never loaded. One that has no pickle equals nothing."""
-    try:
-        return pickle.dumps(value)
-    except (pickle.PicklingError, AttributeError, TypeError):
-        return uuid.uuid4().bytes
-
-
-def _contents(path: Path) -> list[tuple[str, str]]:
-    """The name and digest of each file at or below a path, but for output folders that lie inside it."""
-    if path.is_file():
-        return [(path.name, file_digest(path))]
-    found, visited = [], set()
-    for folder, folders, names in os.walk(path, followlinks=True):
-        here = Path(folder)
-        if here.resolve() in visited or (WORK_FOLDER in folders and here != path):
-            folders.clear()
-            continue
-        visited.add(here.resolve())
-        folders[:] = sorted(set(folders) - {WORK_FOLDER})
-        files = [here / name for name in sorted(names) if (here / name).is_file() and os.access(here / name, os.R_OK)]
-        found += [(file.relative_to(path).as_posix(), file_digest(file)) for file in files]
-    return found or [(str(path), "")]

@@ -27,7 +27,9 @@ def match(bundle, seed=0, outliers=0.0, lost=()):
     pixels[false] = rng.random((false.sum(), 2)) * bundle.cameras.size[0]
     pairs, sites = np.array(list(itertools.combinations(range(count), 2))), np.arange(len(pixels)).repeat(2)
     sigma, matches = np.ones((len(pixels), 2)), sites.reshape(-1, 2)
-    return Correspondences.of(pairs, [TwoViewGeometry(matches, pixels[:, pair], sigma, np.eye(3)) for pair in pairs])
+    return Correspondences.from_geometries(
+        pairs, [TwoViewGeometry(matches, pixels[:, pair], sigma, np.eye(3)) for pair in pairs]
+    )
 
 
 def calibrated(bundle):

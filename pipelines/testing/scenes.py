@@ -14,7 +14,7 @@ from recon.geometry.metrics import auc, pair_errors
 from recon.geometry.parallel import core_count
 from recon.pipelines.catalogue import installed
 from recon.pipelines.context import RunContext, Setup
-from recon.pipelines.planning import DEFAULT_TOOLS
+from recon.pipelines.defaults import DEFAULT_TOOLS
 from recon.plugins.common.formats.colmap_reading import read_model
 from recon.plugins.source.rendered import Rendered
 from recon.plugins.source.sensors import model_rows

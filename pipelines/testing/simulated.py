@@ -10,11 +10,11 @@ from recon.core import Array, Backbone, Context, Group, InputError, LocalModel, 
 from recon.geometry.graphs import label_components
 from recon.geometry.orientation import orient_image
 from recon.geometry.poses import exp_rotation, move_cameras, pose
-from recon.pipelines.packing import digest
+from recon.pipelines.digests import digest
 from recon.pipelines.testing.rough import FOCAL_ERROR_FRACTION, perturb_depth, perturb_poses, true_depth
 from recon.plugins.common.formats.colmap_reading import read_model
+from recon.plugins.common.local_models.covisibility import measure_covisibility
 from recon.plugins.common.local_models.depth_grids import GRID_SIDE, fill_depth_grid, resample_grids
-from recon.plugins.common.verification.inference import measure_covisibility
 from recon.plugins.source.sensors import match_views_by_name
 
 _MIN_COVISIBILITY = 0.03  # views that overlap less than this get unrelated frames

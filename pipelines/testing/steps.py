@@ -9,7 +9,8 @@ from recon.core import Exporter, Scene, Source, Step
 from recon.geometry.poses import centres_of
 from recon.pipelines.context import RunContext
 from recon.pipelines.contracts import faults, undeclared_writes
-from recon.pipelines.packing import digest, pack
+from recon.pipelines.digests import digest
+from recon.pipelines.packing import pack
 from recon.pipelines.testing.scenes import MIN_POSE_SCORE, after, require, score_poses, true_poses
 
 # A step under test is given the Scene that the first few of these make.

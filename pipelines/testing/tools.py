@@ -10,13 +10,13 @@ from recon.geometry.arrays import norm
 from recon.geometry.graphs import pairs_apart
 from recon.pipelines.context import RunContext
 from recon.pipelines.contracts import are_rigid
-from recon.pipelines.packing import digest
+from recon.pipelines.digests import digest
 from recon.pipelines.testing.rough import true_depth
 from recon.pipelines.testing.scenes import MIN_POSE_SCORE, require, score_poses, true_poses
 from recon.plugins.common.descriptors.matching import mutual_nearest
 from recon.plugins.common.formats.colmap_reading import read_model
+from recon.plugins.common.local_models.covisibility import measure_covisibility
 from recon.plugins.common.local_models.depth_grids import GRID_SIDE, resample_grids
-from recon.plugins.common.verification.inference import measure_covisibility
 
 _MAX_TRANSFER_ERROR_PX = 2  # of a match that counts as true
 _MIN_TRUE_MATCHES = 20

@@ -3,7 +3,7 @@
 import numpy as np
 
 from recon.core import Array, Candidates, Context, Scene
-from recon.geometry.graphs import label_components, least_on_path, on_paths, spanning_tree, weighted_degrees
+from recon.geometry.graphs import label_components, min_on_path, on_paths, spanning_tree, weighted_degrees
 from recon.plugins.common.local_models.alignment import build_world_model
 from recon.plugins.common.mapping.correspondences import MAX_CONTRADICTED
 from recon.plugins.common.pairs.doppelgangers import suspect_doppelgangers
@@ -67,7 +67,7 @@ def _find_contested_views(count: int, candidates: Candidates, contradicts: Array
         return np.zeros(count, bool)
     consistent = candidates.select(~contradicts)
     tree = consistent.select(spanning_tree(count, consistent.pairs, consistent.confidence))
-    weakest = least_on_path(count, tree.pairs, tree.confidence, contradicting.pairs, count)
+    weakest = min_on_path(count, tree.pairs, tree.confidence, contradicting.pairs, count)
     contesting = contradicting.pairs[contradicting.confidence > _MIN_CONTESTING_CONFIDENCE_RATIO * weakest]
 
     component = label_components(count, tree.pairs)

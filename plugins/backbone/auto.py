@@ -9,7 +9,7 @@ from recon.core import Backbone, Context, Group, LocalModel
 from recon.geometry.poses import centres_of
 from recon.plugins.common.local_models.depth_grids import typical_depth
 from recon.plugins.common.networks import store
-from recon.plugins.common.verification.inference import verify_local_model
+from recon.plugins.common.verification.checks import verify_local_model
 
 _MIN_VIEWS = 3  # two views leave the focal length ambiguous, and in front of a plane the pose too
 _MIN_BASELINE_OVER_DEPTH = 0.03  # below this, a model is close to a pure rotation

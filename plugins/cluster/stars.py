@@ -52,7 +52,7 @@ class Stars(Clusterer):
         weights = scores + _TIE_BREAK_WEIGHT * pair_strength(candidates)
         graph = Neighbours(len(scene.views), candidates.pairs[kept], weights[kept])
         centres = np.unique(candidates.pairs[kept]).tolist()
-        return [graph.padded([centre], self.size + 1) for centre in centres]
+        return [graph.grow_group([centre], self.size + 1) for centre in centres]
 
     def _threshold_pairs(self, count: int, pairs: Array, scores: Array) -> Array:
         """Mask the pairs above the threshold, and those above a lower one that join components."""

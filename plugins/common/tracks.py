@@ -5,7 +5,8 @@ import numpy as np
 from recon.core import Array, Context, PairStatus, Scene, Tracks
 from recon.geometry.graphs import best_of_each_pair
 from recon.plugins.common.mapping.correspondences import Correspondences
-from recon.plugins.common.pairs.two_view_geometry import TwoViewGeometry, pair_arguments, verified
+from recon.plugins.common.pairs.two_view_geometry import TwoViewGeometry
+from recon.plugins.common.pairs.view_graph import verify_pairs
 
 _MAX_ANGULAR_ERROR_RAD = 0.03  # of an observation: poses that were only averaged may be this far off
 
@@ -32,8 +33,7 @@ def match_history(scene: Scene, pairs: Array) -> tuple[Array, Array]:
 def match_into_tracks(scene: Scene, context: Context, pairs: Array) -> Tracks:
     """Match and verify (m, 2) pairs of registered views, and return their triangulated tracks."""
     _, efforts = match_history(scene, pairs)
-    tasks = (pair_arguments(scene, pair, effort) for pair, effort in zip(pairs, efforts, strict=True))
-    geometries = context.map("matching", verified, tasks, context.tool("matcher"))
+    geometries = verify_pairs(scene, context, pairs, efforts)
     return build_tracks(scene, pairs, geometries)
 
 
@@ -47,8 +47,8 @@ def build_tracks(scene: Scene, pairs: Array, found: list[TwoViewGeometry]) -> Tr
     Add the result to the scene with `scene.with_tracks(name, tracks)`.
     """
     order = np.argsort([-len(geometry) for geometry in found], kind="stable")
-    correspondences = Correspondences.of(pairs[order], [found[index] for index in order])
-    return triangulated(scene, correspondences.join())
+    correspondences = Correspondences.from_geometries(pairs[order], [found[index] for index in order])
+    return triangulated(scene, correspondences.join_into_tracks())
 
 
 def triangulated(scene: Scene, tracks: Tracks) -> Tracks:

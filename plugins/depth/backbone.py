@@ -6,7 +6,7 @@ import numpy as np
 
 from recon.core import Context, DepthEstimator, DepthMap, Group, LocalModel, View, Views
 from recon.geometry.graphs import pairs_apart
-from recon.plugins.common.local_models.covisibility import scale_depth_to_model
+from recon.plugins.common.local_models.scale import scale_depth_to_model
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from recon.core import Array, Context, DepthEstimator, DepthMap, InputError, Loc
 from recon.geometry.orientation import orient_image
 from recon.plugins.common.images.companions import Companions
 from recon.plugins.common.images.reading import MAX_PIXELS, READ_ERRORS, open_image
-from recon.plugins.common.local_models.covisibility import scale_depth_to_model
+from recon.plugins.common.local_models.scale import scale_depth_to_model
 from recon.plugins.common.networks.installed import needs_learned
 
 _SUFFIXES = (".png", ".npy", ".tif", ".tiff")

@@ -14,8 +14,9 @@ from recon.geometry.poses import invert, transform
 from recon.plugins.common.adjustment.keyframes import select_keyframes
 from recon.plugins.common.formats.ply import ply_header, ply_vertices
 from recon.plugins.common.images.reading import pixel_grid, read_colour, read_mask
-from recon.plugins.common.local_models.covisibility import DepthQuestion, find_covisible_pairs, plan_depth_maps
-from recon.plugins.common.local_models.depth_grids import build_world_model
+from recon.plugins.common.local_models.alignment import build_world_model
+from recon.plugins.common.local_models.covisibility import find_covisible_pairs
+from recon.plugins.common.local_models.depth_planning import DepthQuestion, plan_depth_maps
 from recon.plugins.common.results.models import split_into_models
 
 _COMPARED_NEIGHBOURS = 6  # the views that each depth map is checked against

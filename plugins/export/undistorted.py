@@ -52,7 +52,7 @@ def write_undistorted(model: Model, context: Context, folder: Path, layout: Layo
         (views[row], upright.cameras.select([camera]), folder, names[row], masked, layout)
         for row, camera in enumerate(upright.camera)
     )
-    context.map("undistorting", _write_view, tasks)
+    context.map("undistorting", _write_view, tasks, count=len(views))
     return Model(views.replace(name=np.array(names)), upright.replace(cameras=pinholes, tracks=tracks)), colours
 
 

@@ -40,7 +40,7 @@ class ThroughDatabase(Mapper):
     def run(self, scene: Scene, context: Context) -> Scene:
         scene = match_best_candidates(scene, context, self.neighbours)
         matched = scene.candidates.select(scene.candidates.inliers > 0)
-        correspondences = Correspondences.of(matched.pairs, fetch_matches(scene, context, matched))
+        correspondences = Correspondences.from_geometries(matched.pairs, fetch_matches(scene, context, matched))
         models = self._reconstruct(scene, correspondences)
         scene = scene.replace(edges=Edges.of(matched.pairs, covisibility_from_matches(matched.inliers)))
         scene = _adopt_models(scene, models)

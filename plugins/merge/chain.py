@@ -8,7 +8,15 @@ import numpy as np
 from recon.core import Array, Context, LocalModel, Merger, Poses, Scene
 from recon.geometry.averaging import ScaleRatios
 from recon.geometry.graphs import spanning_tree, walk_breadth_first
-from recon.geometry.poses import centres_of, compose, fit_similarity, mean_rotation, move_cameras, pose, scale_of
+from recon.geometry.poses import (
+    centres_of,
+    compose,
+    fit_similarity,
+    mean_rotation,
+    move_cameras,
+    scale_of,
+    similarity_between,
+)
 from recon.plugins.common.local_models.alignment import assign_views_to_models
 from recon.plugins.common.local_models.averaging import average_intrinsics, label_model_components
 from recon.plugins.common.local_models.depth_grids import typical_depth
@@ -63,4 +71,4 @@ def _align_models(source: LocalModel, target: LocalModel, log_depth_ratio: float
     baseline_weight = variance / (variance + (_EVEN_BASELINE_DEPTHS * typical_depth(source)) ** 2)
     baseline_scale = scale_of(fit_similarity(start, end, rotation))
     scale = baseline_weight * baseline_scale + (1 - baseline_weight) * np.exp(log_depth_ratio)
-    return pose(scale * rotation, end.mean(0) - scale * rotation @ start.mean(0))
+    return similarity_between(scale * rotation, start, end)

@@ -11,8 +11,9 @@ from recon.geometry.arrays import indices_by, norm, weighted_median
 from recon.geometry.averaging import Motions
 from recon.geometry.poses import centres_of, invert, transform
 from recon.geometry.ray_field import Priors, RayMatches, solve_ray_field
+from recon.plugins.common.local_models.alignment import assign_views_to_models
 from recon.plugins.common.local_models.averaging import label_model_components, motions_of
-from recon.plugins.common.local_models.depth_grids import assign_views_to_models, typical_depth
+from recon.plugins.common.local_models.depth_grids import typical_depth
 from recon.plugins.common.tracks import triangulated
 
 

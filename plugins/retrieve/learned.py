@@ -34,7 +34,7 @@ class ByDescriptor(Learned, Retriever):
     def run(self, scene: Scene, context: Context) -> Scene:
         describer = type(self)(self.model, self.device)  # without `neighbours`, which must not key the cache
         tasks = ((describer, scene.views[row]) for row in range(len(scene.views)))
-        descriptors = np.stack(context.map("describing", _describe_cached, tasks, self))
+        descriptors = np.stack(context.map("describing", _describe_cached, tasks, self, count=len(scene.views)))
         return scene.replace(candidates=find_most_similar(unit(descriptors), self.neighbours))
 
 
@@ -92,7 +92,7 @@ def _read_square(network: Any, view: View, side: int) -> Any:
 
 
 def _describe_cached(context: Context, stage: ByDescriptor, view: View) -> Array:
-    return context.remember(None, _describe, stage, view, view.upright)
+    return context.remember(_describe, stage, view, view.upright)
 
 
 def _describe(context: Context, stage: ByDescriptor, view: View, upright: int) -> Array:

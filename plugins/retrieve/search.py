@@ -39,13 +39,17 @@ def match_preemptively(scene: Scene, context: Context, pairs: Array, neighbours:
     Each view keeps its best, and those next to it in name order.
     """
     context.map(
-        "features", _prepare, ((scene.views[view],) for view in range(len(scene.views))), context.tool("features")
+        "features",
+        _prepare,
+        ((scene.views[view],) for view in range(len(scene.views))),
+        context.tool("features"),
+        count=len(scene.views),
     )
     pairs = np.unique(np.sort(pairs, axis=1), axis=0)
     firsts, starts = np.unique(pairs[:, 0], return_index=True)
     others = np.split(pairs[:, 1], starts[1:])
     tasks = ((scene.views[a], [scene.views[b] for b in rest]) for a, rest in zip(firsts, others, strict=False))
-    counts = np.concatenate([[], *context.map("comparing", _glance, tasks)])
+    counts = np.concatenate([[], *context.map("comparing", _glance, tasks, count=len(firsts))])
     candidates = Candidates.untried(pairs, counts / (counts + 50))
     kept = (rank_edges_by_node(pairs, counts) < neighbours).any(1) | (np.diff(pairs)[:, 0] <= 2)
     return scene.replace(candidates=candidates.select(kept))
@@ -56,7 +60,7 @@ def vlad_descriptors(views: Views, context: Context) -> Array:
     sample, extractor = [(views[view],) for view in spaced_indices(len(views), 64)], context.tool("features")
     words = _learn_words(np.concatenate(context.map("features", _prepare, sample, extractor)))
     tasks = ((views[view], words) for view in range(len(views)))
-    vectors = np.stack(context.map("describing", _vlad, tasks, extractor))
+    vectors = np.stack(context.map("describing", _vlad, tasks, extractor, count=len(views)))
     return unit(vectors - vectors.mean(0))
 
 

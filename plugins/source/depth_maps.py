@@ -25,7 +25,9 @@ def account_for_depth(scene: Scene, context: Context) -> Scene:
     if (folder := depth_folder(context)) is None:
         return scene
     views = [scene.views[row] for row in range(len(scene.views))]
-    files = {view.name: file.absolute() for view in views if (file := context.tool("depth").find_file(view))}
+    tool = context.tool("depth")
+    assert isinstance(tool, ReadsDepthFiles)
+    files = {view.name: file.absolute() for view in views if (file := tool.find_file(view))}
     if not files:
         stem = Path(views[0].name).with_suffix("").as_posix()
         raise InputError(f"{folder} has no depth map for any image. That of {views[0].name} is {stem}.png or .npy.")
@@ -50,11 +52,12 @@ def account_for_depth(scene: Scene, context: Context) -> Scene:
 
 
 def _remembered_defect(context: Context, view: View) -> str:
-    return context.remember("depth", _find_defect, view, view.name)  # the name chooses the map
+    return context.remember(_find_defect, view, view.name)  # the name chooses the map
 
 
 def _find_defect(context: Context, view: View, name: str) -> str:
     found = context.tool("depth").measured(view)
+    assert found is not None
     known = found.depth[found.confidence > 0]
     if not known.size:
         return _EMPTY

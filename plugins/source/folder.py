@@ -57,7 +57,7 @@ class Folder(Masked):
                 f"There are no images in {listing.root}: recon reads {', '.join(IMAGE_SUFFIXES)} and videos.{found}"
             )
         photos, unusable = {}, {}
-        results = context.map("reading", inspect_photo, ((path,) for path in listing.images))
+        results = context.map("reading", inspect_photo, ((path,) for path in listing.images), count=len(listing.images))
         for path, result in zip(listing.images, results, strict=True):
             if isinstance(result, Photo) and not result.equirectangular:
                 photos[path] = result

@@ -64,9 +64,9 @@ class Model(Auto):
         depth[~confidence.any((1, 2))] = np.median(depth[confidence > 0.5]) if confidence.any() else _spread(known)
         local = local.replace(depth=depth, confidence=confidence.astype(np.float16))
         near = find_covisible_pairs(local, [np.arange(len(rows))])
-        near = near.select(best_of_each_pair(near.pairs, near.share))
+        near = near.select(best_of_each_pair(near.pairs, near.fraction))
         check_against_model(scene, context, local, near, has_points=bool(len(cloud) or len(scene.tracks)))
-        return scene.replace(locals=(local,), edges=Edges.of(np.sort(rows[near.pairs], axis=1), near.share, 0))
+        return scene.replace(locals=(local,), edges=Edges.of(np.sort(rows[near.pairs], axis=1), near.fraction, 0))
 
 
 def _spread(poses: Array) -> float:

@@ -69,7 +69,7 @@ def inspect_photo(context: Context, path: Path) -> Photo | str:
             device += [f"{_positive(details.get(tag)) or ''}" for tag in (Base.FocalLength, Base.FocalLengthIn35mmFilm)]
             photo = Photo(key, size, read_orientation(image), "|".join(device).strip("|"), _focal(details, size))
             photo = photo.replace(gps=_position(exif.get_ifd(IFD.GPSInfo)))
-            return photo.replace(**context.remember(None, _decode, _Opened(key, image)))
+            return photo.replace(**context.remember(_decode, _Opened(key, image)))
     except READ_ERRORS as error:
         return f"it cannot be read: {getattr(error, 'strerror', None) or str(error).strip()}"
 

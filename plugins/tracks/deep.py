@@ -64,7 +64,7 @@ class Deep(Learned, Tracker):
     def run(self, scene: Scene, context: Context) -> Scene:
         edges = scene.edges.select(edge_rows(scene))
         graph = Neighbours(len(scene.views), edges.pairs, edges.weight)
-        stars = [graph.padded([view], self.neighbours + 1) for view in np.unique(edges.pairs).tolist()]
+        stars = [graph.grow_group([view], self.neighbours + 1) for view in np.unique(edges.pairs).tolist()]
         tasks = ((self, [scene.views[view] for view in star]) for star in stars)
         results = context.map("tracking", _track_star, tasks, self)
 

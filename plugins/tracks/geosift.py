@@ -11,7 +11,7 @@ from recon.geometry.arrays import offsets_of
 from recon.geometry.graphs import rank_edges_by_node
 from recon.geometry.jit import kernel
 from recon.plugins.common.descriptors.matching import distinct
-from recon.plugins.common.local_models.depth_grids import build_world_model
+from recon.plugins.common.local_models.alignment import build_world_model
 from recon.plugins.common.pairs.two_view_geometry import TwoViewGeometry, pair_arguments, verified, verify_matches
 from recon.plugins.common.pairs.view_graph import extract_ahead
 from recon.plugins.common.tracks import build_tracks, edge_rows, match_history
@@ -43,7 +43,7 @@ class Geosift(Tracker):
         view_effort = alone[scene.views.camera].astype(int)
         np.maximum.at(view_effort, edges.pairs, effort[:, None])
 
-        def task(row: int) -> tuple[object, ...]:
+        def task(row: int) -> tuple["Geosift", tuple[View, View], int, LocalModel, Any]:
             pair, model = edges.pairs[row], scene.locals[edges.local[row]] if edges.local[row] >= 0 else world
             posed = model.select([np.flatnonzero(model.view == view)[0] for view in pair])
             blind = (
@@ -53,7 +53,7 @@ class Geosift(Tracker):
             return self, (scene.views[pair[0]], scene.views[pair[1]]), int(view_effort[pair].min()), posed, plain
 
         extract_ahead(scene, context, edges.pairs[chosen], view_effort[edges.pairs[chosen]].min(1))
-        found = context.map("guided matching", _match_pair, map(task, chosen.tolist()))
+        found = context.map("guided matching", _match_pair, map(task, chosen.tolist()), count=len(chosen))
         return scene.with_tracks("geosift", build_tracks(scene, edges.pairs[chosen], found))
 
     def guided(self, features: tuple[Features, Features], model: LocalModel) -> Array:

@@ -11,7 +11,8 @@ from recon.core import Array, Context, LocalModel, Scene, Tracker, TrackKind, Tr
 from recon.geometry.arrays import indices_by, unit
 from recon.geometry.graphs import adjacency, label_components, nodes_within
 from recon.geometry.poses import invert, transform
-from recon.plugins.common.local_models.depth_grids import align_to_world, confident_depths, is_dense, transform_model
+from recon.plugins.common.local_models.alignment import align_to_world, transform_model
+from recon.plugins.common.local_models.depth_grids import confident_depths, is_dense
 
 _LOG_DEPTH_STD = 0.7  # with all points at one depth, a rotation could pass for a sideways translation
 _DEPTH_FACTOR = 0.5  # nearer points have wider triangulation angles, and constrain the positions better

@@ -51,7 +51,7 @@ def test_the_examples_pipeline(site, room, tmp_path):
 
 def test_the_examples_tests(site):
     test = shutil.copy(DOCS / "example/test_example.py", site["cwd"])
-    assert "2 passed" in subprocess.check_output([sys.executable, "-m", "pytest", "-q", test], text=True, **site)
+    assert "3 passed" in subprocess.check_output([sys.executable, "-m", "pytest", "-q", test], text=True, **site)
 
 
 def test_a_malformed_scene_names_its_plugin(site, room, tmp_path):

@@ -131,7 +131,7 @@ def test_a_camera_that_only_turns_is_diagnosed(tmp_path):
     for index in range(8):
         pose = exp_rotation(np.array([0.02 * (index % 3), 0.08 * index, 0])) @ poses[3]
         Image.fromarray(source.photograph(room, pose, index)[0]).save(tmp_path / f"{index}.jpg", quality=95)
-    with pytest.raises(NothingReconstructed, match="only turns"):
+    with pytest.raises(NothingReconstructed, match="only rotates"):
         pipelines.run("gluemap-fast", tmp_path)
 
 

@@ -18,7 +18,7 @@ from recon.geometry.poses import centres_of, exp_rotation, rotation_angle
 from recon.pipelines.testing import after, running_on
 from recon.plugins.common.mapping.incremental import polish_model, reconstruct_incrementally
 from recon.plugins.common.mapping.registration import register_views
-from recon.plugins.common.verification.inference import VerifiedLocalModel, select_consistent_models
+from recon.plugins.common.verification.checks import VerifiedLocalModel, select_consistent_models
 from recon.plugins.link.global_model import Global
 
 seeds = st.integers(0, 2**32)

@@ -194,7 +194,7 @@ def test_on_the_authors_code(name, install, home, monkeypatch):
         found = backbone.predict(network, np.random.default_rng(0).integers(0, 255, (2, height, width, 3), np.uint8))
     rotations = found.cam_from_local[:, :3, :3]
     assert rotation_angle(rotations @ rotations.swapaxes(1, 2), np.eye(3)).max() < 0.1
-    assert found.depth.shape == found.sureness.shape == (2, height, width)
-    assert (found.depth > 0).all() and (found.sureness >= 0).all() and found.focal.shape == (2, 2)
+    assert found.depth.shape == found.confidence.shape == (2, height, width)
+    assert (found.depth > 0).all() and (found.confidence >= 0).all() and found.focal.shape == (2, 2)
     monkeypatch.setattr(type(backbone), "side", width)
     check_stage(backbone, accurate=False)

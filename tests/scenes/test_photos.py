@@ -53,7 +53,7 @@ def test_two_places_in_one_folder(scenes, tmp_path):
 def test_a_turning_camera_is_not_passed_off_as_sound(scenes, tmp_path):
     pipelines.run("gluemap-fast", scenes / "turning", tmp_path)
     assert report(tmp_path)["verdict"] == "unsound"
-    assert "only turns" in report(tmp_path)["summary"]
+    assert "only rotates" in report(tmp_path)["summary"]
 
 
 @pytest.mark.parametrize("name", ["fountain", "castle", "kitchen"])

@@ -13,8 +13,8 @@ from recon.pipelines.testing import running_on
 from recon.pipelines.testing.rough import true_depth, write_rough_model
 from recon.plugins.common.adjustment.rounds import run_bundle_adjustment
 from recon.plugins.common.formats.ply import read_points
-from recon.plugins.common.local_models.covisibility import plan_depth_maps
 from recon.plugins.common.local_models.depth_grids import resample_grids
+from recon.plugins.common.local_models.depth_planning import plan_depth_maps
 from recon.plugins.depth.files import Files
 from recon.plugins.refine.epo.marquardt import EdgeProblem
 from recon.plugins.source.rendered import Rendered

@@ -1,12 +1,13 @@
 """The adapter for Depth Anything 3 (Lin et al., 2025)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from recon.core import Array
+from recon.core import Array, DepthEstimator, Scene
 from recon.geometry.poses import rotate
 from recon.plugins.common.networks.backbone import Prediction
 from recon.plugins.common.networks.feed_forward import FeedForward
@@ -52,3 +53,16 @@ class Da3(FeedForward):
         ray_confidence = to_array(head["ray_conf"][0]) - 1
         rays = np.concatenate([directions, ray_confidence[..., None]], axis=3)
         return Prediction(poses, focal, depth, confidence, rays)
+
+    def adapt(
+        self,
+        scene: Scene,
+        teacher: DepthEstimator,
+        lidar: DepthEstimator | None,
+        steps: int,
+        on_step: Callable[[float], None],
+    ) -> bytes:
+        """Train a LoRA for `recon models adapt`, and return the file that the option `lora` takes. See `train_lora`."""
+        from recon.plugins.backbone.da3.adaptation import train_lora
+
+        return train_lora(self.load(), self.side, scene, teacher, lidar, steps, on_step)

@@ -29,9 +29,9 @@ class Geometric(Backbone):
     def reconstruct(self, group: Group, context: Context) -> LocalModel | None:
         if group.consecutive:
             return _reconstruct_video(group, context, self.points)
-        depth_maps = [context.tool("depth").measured(group.views[row]) for row in range(len(group.views))]
+        depth_maps = [context.measured_depth(group.views[row]) for row in range(len(group.views))]
         if all(depth_maps):
-            return reconstruct_with_depth(group, context, depth_maps)
+            return reconstruct_with_depth(group, context, list(filter(None, depth_maps)))
         return _reconstruct_photos(group, context)
 
 

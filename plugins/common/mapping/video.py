@@ -72,7 +72,7 @@ def track_frames(context: Context, group: Group, points: int = TRACKED_POINTS) -
     """
     count = len(group.views)
     frames = [group.views[row] for row in range(count)]
-    tracks = context.remember(None, track_points, frames, points)
+    tracks = context.remember(track_points, frames, points)
 
     pairs = _find_pairs_around_losses(tracks, count)
     if not len(pairs):

@@ -31,7 +31,7 @@ class Prediction:
     """(n, 2): fx and fy, in canvas pixels. The principal point is not predicted."""
     depth: Array
     """(n, rows, columns): depth along z, in the poses' units. Values that are not finite and positive are ignored."""
-    sureness: Array
+    confidence: Array
     """(n, rows, columns): the confidence of each depth. It is positive, on any scale, and 0 where there is no depth."""
     rays: Array | None = None
     """(n, rows, columns, 4), if the network predicts rays: a direction in the camera's frame, then its confidence."""
@@ -91,7 +91,7 @@ def fit_focal_lengths(points: Array) -> Array:
 def _resample_depth(canvas: Canvas, prediction: Prediction) -> tuple[Array, Array, Array]:
     """Grids of depth and confidence over the stored images, and a mask of their valid cells."""
     depth, valid = canvas.grids(prediction.depth, _DEPTH_CELLS)
-    confidence, _ = canvas.grids(prediction.sureness, _DEPTH_CELLS)
+    confidence, _ = canvas.grids(prediction.confidence, _DEPTH_CELLS)
     valid &= np.isfinite(depth) & (depth > 0)
     valid &= np.isfinite(confidence) & (confidence > 0)
     for row, view in enumerate(canvas.views):

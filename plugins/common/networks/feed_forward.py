@@ -9,8 +9,9 @@ import scipy
 
 from recon.core import Array, Backbone, Context, Group, InputError, LocalModel
 from recon.geometry.graphs import adjacency, label_components
-from recon.geometry.poses import centres_of, mean_rotation, pose
-from recon.plugins.common.local_models.depth_grids import transform_model
+from recon.geometry.poses import centres_of, mean_rotation, similarity_between
+from recon.plugins.common.local_models.alignment import transform_model
+from recon.plugins.common.local_models.scale import estimate_depth_scale
 from recon.plugins.common.networks.backbone import Prediction, local_model
 from recon.plugins.common.networks.framing import Canvas
 from recon.plugins.common.networks.running import Learned, device_of
@@ -103,8 +104,6 @@ def _merge_batch(merged: LocalModel, batch: LocalModel) -> LocalModel:
 
 def _align_by_depth(source: LocalModel, target: LocalModel) -> Array:
     """The similarity `target_from_source` between two models of the same views, with its scale from their depths."""
-    scale = float(np.median(target.depth / source.depth))
+    scale = estimate_depth_scale(source.depth, target.depth)
     linear = scale * mean_rotation(source.cam_from_local, target.cam_from_local)
-    source_centre = centres_of(source.cam_from_local).mean(0)
-    target_centre = centres_of(target.cam_from_local).mean(0)
-    return pose(linear, target_centre - linear @ source_centre)
+    return similarity_between(linear, centres_of(source.cam_from_local), centres_of(target.cam_from_local))

@@ -5,7 +5,7 @@ import logging
 import numpy as np
 
 from recon.core import Array, Candidates, Context, PairStatus, Scene
-from recon.geometry.graphs import least_on_path, spanning_tree
+from recon.geometry.graphs import min_on_path, spanning_tree
 from recon.plugins.common.pairs.partition import partition_forest
 from recon.plugins.common.pairs.view_graph import pair_strength, score_pairs
 
@@ -39,8 +39,8 @@ def suspect_doppelgangers(scene: Scene, context: Context, size: int = CLUSTER_SI
     pairs = candidates.pairs
 
     tree = spanning_tree(count, pairs, confidence_weights(candidates))
-    path_inliers = least_on_path(count, pairs[tree], candidates.inliers[tree], pairs, _MAX_TREE_HOPS)
-    path_confidence = least_on_path(count, pairs[tree], candidates.confidence[tree], pairs, _MAX_TREE_HOPS)
+    path_inliers = min_on_path(count, pairs[tree], candidates.inliers[tree], pairs, _MAX_TREE_HOPS)
+    path_confidence = min_on_path(count, pairs[tree], candidates.confidence[tree], pairs, _MAX_TREE_HOPS)
     far_apart = np.isnan(path_inliers)
     many_inliers = candidates.inliers > _COMPETING_INLIER_FRACTION * path_inliers
     low_confidence = candidates.confidence < _LOW_CONFIDENCE_FRACTION * path_confidence

@@ -57,7 +57,7 @@ def verified(context: Context, first: View, second: View, cameras: Cameras, effo
 
     It is a task, so `context.map` can verify many pairs in parallel.
     """
-    return context.remember("matcher", _match_and_verify, first, second, cameras, effort)
+    return context.remember(_match_and_verify, first, second, cameras, effort)
 
 
 def pair_arguments(holder: Scene | Group, pair: Array, effort: int) -> tuple[View, View, Cameras, int]:

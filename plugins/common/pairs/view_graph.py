@@ -43,7 +43,7 @@ def match_pairs(scene: Scene, context: Context, rows: Array, effort: int = 0) ->
     pairs = candidates.pairs[rows]
     extract_ahead(scene, context, pairs, np.full(len(rows), effort))
     tasks = (pair_arguments(scene, pair, effort) for pair in pairs)
-    summaries = context.map("matching", _summarize_pair, tasks, context.tool("matcher"))
+    summaries = context.map("matching", _summarize_pair, tasks, context.tool("matcher"), count=len(rows))
     inliers, configuration, fundamental = map(np.array, zip(*summaries, strict=True))
     log.debug("matched %d pairs at effort %d: %d verified", len(rows), effort, np.count_nonzero(inliers))
 
@@ -67,7 +67,7 @@ def verify_pairs(scene: Scene, context: Context, pairs: Array, efforts: Array) -
     The pairs need not be candidates, and the view graph is not changed.
     """
     tasks = (pair_arguments(scene, pair, effort) for pair, effort in zip(pairs, efforts, strict=True))
-    return context.map("matching", verified, tasks, context.tool("matcher"))
+    return context.map("matching", verified, tasks, context.tool("matcher"), count=len(pairs))
 
 
 def fetch_matches(scene: Scene, context: Context, candidates: Candidates) -> list[TwoViewGeometry]:

@@ -116,7 +116,7 @@ def view_errors(bundle: Bundle) -> Array:
 
 
 def _cached_colours(context: Context, view: View, pixels: Array) -> Array:
-    return context.remember(None, _read_colours, view, pixels)
+    return context.remember(_read_colours, view, pixels)
 
 
 def _read_colours(context: Context, view: View, pixels: Array) -> Array:

@@ -26,7 +26,7 @@ def infer(
     to `with_models` to add them to the scene.
     """
     tasks = ((scene.group(members, consecutive),) for members in groups)
-    results = context.map("reconstructing", _reconstruct_and_verify, tasks, context.tool("backbone"))
+    results = context.map("reconstructing", _reconstruct_and_verify, tasks, context.tool("backbone"), count=len(groups))
     if groups:
         sizes = [len(result.model) for result in results if result]
         total = sum(len(members) for members in groups)

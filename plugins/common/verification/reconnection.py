@@ -99,7 +99,7 @@ def verified_neighbours(scene: Scene) -> Neighbours:
 
 def grow_group(neighbours: Neighbours, core: list[int], size: int) -> Array:
     """Add their best neighbours to the views `core`, up to `size` in all. Returns the (n,) views in rising order."""
-    return np.sort(neighbours.padded(core, size))
+    return np.sort(neighbours.grow_group(core, size))
 
 
 def _label_view_components(scene: Scene) -> Array:

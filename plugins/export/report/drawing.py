@@ -65,7 +65,7 @@ def _make_thumbnails(views: Views, context: Context, total_views: int) -> dict[i
 
 
 def _cached_thumbnail(context: Context, view: View, upright: int, area: float) -> str:
-    return context.remember(None, _encode_thumbnail, view, upright, area)
+    return context.remember(_encode_thumbnail, view, upright, area)
 
 
 def _encode_thumbnail(context: Context, view: View, upright: int, area: float) -> str:

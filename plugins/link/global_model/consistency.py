@@ -6,7 +6,7 @@ from recon.core import Array
 from recon.geometry.bundle import Bundle
 from recon.geometry.graphs import label_components, weighted_degrees
 from recon.plugins.common.mapping.correspondences import MAX_CONTRADICTED, Correspondences
-from recon.plugins.common.mapping.registration import MIN_POINTS
+from recon.plugins.common.mapping.view_pose import MIN_POINTS
 
 # As fractions of a pair's matches that fit the poses.
 _MIN_AGREEMENT = 0.5  # for the pair to be consistent

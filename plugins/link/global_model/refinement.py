@@ -31,9 +31,9 @@ def refine_globally(scene: Scene, context: Context) -> Scene:
         return scene
     scene = confirm_suspected_pairs(scene, context, build_world_model(scene))
     matched = scene.candidates.select(scene.candidates.inliers > 0)
-    correspondences = Correspondences.of(matched.pairs, fetch_matches(scene, context, matched))
+    correspondences = Correspondences.from_geometries(matched.pairs, fetch_matches(scene, context, matched))
 
-    scene = _refine_components(scene, matched, correspondences.thin(MATCHES_PER_PAIR))
+    scene = _refine_components(scene, matched, correspondences.subsample(MATCHES_PER_PAIR))
     scene = drop_overruled_models(scene)
     within_components = matched.verified & scene.poses.together(matched.pairs)
     scene = add_consistent_edges(scene, correspondences.select(within_components))

@@ -9,7 +9,7 @@ from annotated_types import Ge, Le
 from recon.core import Context, Refiner, Scene
 from recon.plugins.common.adjustment.known_poses import align_to_known_poses
 from recon.plugins.common.adjustment.rounds import UNDONE
-from recon.plugins.common.local_models.covisibility import DepthQuestion, plan_depth_maps
+from recon.plugins.common.local_models.depth_planning import DepthQuestion, plan_depth_maps
 from recon.plugins.common.networks.installed import needs_learned
 from recon.plugins.refine.epo.alignment import Alignment
 from recon.plugins.refine.epo.edges import EdgeMap, EdgeOptions, extract_edges

@@ -10,8 +10,8 @@ from recon.core import Array, Cameras, Context, View
 from recon.geometry.arrays import Record, unit
 from recon.plugins.common.images.reading import read_grey, read_mask
 from recon.plugins.common.images.undistortion import undistort_image
-from recon.plugins.common.local_models.covisibility import DepthQuestion
 from recon.plugins.common.local_models.depth_grids import GRID_SIDE, resample_grids
+from recon.plugins.common.local_models.depth_planning import DepthQuestion
 
 X, Y, NORMAL_X, NORMAL_Y, CONTRAST, BRIGHTNESS = range(6)
 """The columns of a table of edges: the sub-pixel position, the gradient's direction and size, and the grey level."""

@@ -5,9 +5,10 @@ import numpy as np
 from recon.core import Array, Context, Scene
 from recon.geometry.arrays import indices_by
 from recon.geometry.graphs import best_of_each_pair, rank_edges_by_node
-from recon.plugins.common.local_models.covisibility import DepthQuestion, find_covisible_pairs
-from recon.plugins.common.local_models.depth_grids import GRID_SIDE, build_world_model, fill_depth_grid, resample_grids
-from recon.plugins.common.verification.inference import MIN_COVISIBILITY, measure_covisibility
+from recon.plugins.common.local_models.alignment import build_world_model
+from recon.plugins.common.local_models.covisibility import MIN_COVISIBILITY, find_covisible_pairs, measure_covisibility
+from recon.plugins.common.local_models.depth_grids import GRID_SIDE, fill_depth_grid, resample_grids
+from recon.plugins.common.local_models.depth_planning import DepthQuestion
 
 _MIN_DEPTH_CONFIDENCE = 0.1  # below this, a pixel takes the depth of the nearest confident one
 _MAX_ROUND_TRIP_ERROR_DIAGONALS = 0.03  # of a pixel that is sent to another view and back
@@ -27,7 +28,7 @@ def select_targets(
 
     components = [np.searchsorted(views, rows) for rows in scene.poses.models]
     candidates = find_covisible_pairs(world, components)
-    pairs = candidates.pairs[best_of_each_pair(candidates.pairs, candidates.share)]
+    pairs = candidates.pairs[best_of_each_pair(candidates.pairs, candidates.fraction)]
     forward = measure_covisibility(world, pairs, _MAX_ROUND_TRIP_ERROR_DIAGONALS)
     backward = measure_covisibility(world, pairs[:, ::-1], _MAX_ROUND_TRIP_ERROR_DIAGONALS)
     covisibility = np.maximum(forward, backward)

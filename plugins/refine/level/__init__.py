@@ -11,6 +11,7 @@ from recon.geometry.poses import centres_of, nearest_rotation, pose, similarity_
 from recon.plugins.common.adjustment.anchors import find_anchors
 from recon.plugins.common.adjustment.known_poses import align_to_known_poses, fixes_scale, transform_components
 from recon.plugins.common.results.wording import list_names
+from recon.plugins.common.results.world_frames import WORLD_FRAMES_KEY
 from recon.plugins.refine.level.cues import gather_cues
 from recon.plugins.refine.level.gps import fit_gps
 from recon.plugins.refine.level.search import find_up
@@ -41,6 +42,7 @@ class Level(Refiner):
 
     needs = ("poses",)
     changes = ("views", "poses", "tracks")
+    stays_when_replaced = True  # the frame is the same whatever refines the model
 
     gps: bool = True
     """Whether to use the photos' GPS positions, and write the origin's to report.json. If false, none is stored."""
@@ -64,7 +66,7 @@ class Level(Refiner):
         similarities = [alignment.similarity for alignment in alignments]
         similarities.append(np.eye(3, 4))  # for the unregistered views
         scene = transform_components(scene, np.array(similarities))
-        return scene.replace(extras={**scene.extras, "level": [alignment.report for alignment in alignments]})
+        return scene.replace(extras={**scene.extras, WORLD_FRAMES_KEY: [alignment.report for alignment in alignments]})
 
 
 def _keep_known_frame(scene: Scene, context: Context, views: Array, anchors: Array) -> _Alignment:

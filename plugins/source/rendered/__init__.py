@@ -27,6 +27,7 @@ class Rendered(Source):
     """Draws a walk through a textured room, into images/, depth/ (in millimetres) and truth/ of the output folder."""
 
     files = tuple(f"truth/{name}" for name in MODEL_FILES)
+    makes_own_input = True
 
     views: Annotated[int, Ge(2), Le(50_000)] = 16
     """How many images."""
@@ -60,7 +61,7 @@ class Rendered(Source):
         room, poses = self.layout()
         near = (room.select(np.linalg.norm(room.corner + pose[:, 3] @ pose[:, :3], axis=1) < 40) for pose in poses)
         tasks = ((self, quads, poses[i], i, folder / names[i]) for i, quads in enumerate(near))
-        keys = context.map("rendering", _render, tasks)
+        keys = context.map("rendering", _render, tasks, count=self.views)
         for name in names:
             link_file(folder / name, context.staging / "images" / name)
             link_file((folder / name).with_suffix(".png"), (context.staging / "depth" / name).with_suffix(".png"))

@@ -10,7 +10,8 @@ from recon.core import Array, Context, LocalModel, Scene, Tracker, TrackKind, Tr
 from recon.geometry.arrays import indices_by
 from recon.geometry.poses import compose, invert
 from recon.plugins.common.adjustment.keyframes import select_keyframes
-from recon.plugins.common.local_models.depth_grids import build_world_model, typical_depth
+from recon.plugins.common.local_models.alignment import build_world_model
+from recon.plugins.common.local_models.depth_grids import typical_depth
 from recon.plugins.tracks.rays.tracking import Neighbourhood, track_keyframes
 
 _MAX_LOOP_VIEWS = 3  # across loops, in which one keyframe's rays are matched
