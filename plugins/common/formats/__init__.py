@@ -1,1 +1,1 @@
-"""Reading and writing COLMAP models and PLY files."""
+"""Read and write COLMAP models and PLY point clouds."""

@@ -1,4 +1,4 @@
-"""Pixels: reading a view's image and mask, and undistorting it."""
+"""Read a view's image and mask, find the files that accompany an image, and undistort images."""
 
 from recon.plugins.common.images.reading import read_colour, read_grey, read_mask
 
