@@ -1,1 +1,1 @@
-"""Tools that give dense depth."""
+"""Depth tools, which give a view's dense depth map."""

@@ -1,4 +1,4 @@
-"""Depth from whatever is at hand."""
+"""The default depth tool, which chooses between the backbone and stereo."""
 
 from dataclasses import dataclass
 
@@ -7,7 +7,7 @@ from recon.core import Context, DepthEstimator, DepthMap, LocalModel, View
 
 @dataclass(frozen=True)
 class Auto(DepthEstimator):
-    """The backbone's depth if the backbone is a network, and stereo otherwise."""
+    """Uses the backbone's depth if the backbone is a network, and multi-view stereo otherwise."""
 
     delegates = ("stereo", "backbone")
 
@@ -15,6 +15,6 @@ class Auto(DepthEstimator):
         return bool(context.tool("backbone").learned)
 
     def estimate(self, views: tuple[View, ...], model: LocalModel, context: Context) -> DepthMap:
-        chosen = context.stage("depth", "backbone" if self.uses_network(context) else "stereo")
-        assert isinstance(chosen, DepthEstimator)
-        return chosen.estimate(views, model, context)
+        delegate = context.stage("depth", "backbone" if self.uses_network(context) else "stereo")
+        assert isinstance(delegate, DepthEstimator)
+        return delegate.estimate(views, model, context)
