@@ -1,4 +1,4 @@
-"""Accounting for the depth maps that the user brings, and refusing those that hold no depth."""
+"""Add the user's depth maps to the inventory, and refuse those that are empty or constant."""
 
 from pathlib import Path
 
@@ -7,58 +7,84 @@ import numpy as np
 from recon.core import Context, InputError, Scene, View
 from recon.core.inventory import Inventory
 from recon.plugins.common.images.companions import ReadsDepthFiles
-from recon.plugins.source.listing import files_in, input_names
+from recon.plugins.source.listing import inventory_names
+from recon.plugins.source.walking import list_visible_files
 
 _EMPTY = "has no depth: every value is zero, negative or not finite"
 _CONSTANT = "has one value all over, so it is a placeholder or a mask, and not depth"
-_MIN_CONSTANT_FRACTION = 0.25  # of the image: a few equal values can be a sensor's
+_MIN_CONSTANT_FRACTION = 0.25  # of the image: over a smaller area, a sensor may truly measure one value
 
 
 def depth_folder(context: Context) -> Path | None:
-    """Where the user's depth maps are, if the depth tool reads any."""
+    """Return the absolute path of the user's depth maps, or None if the depth tool reads no files."""
     tool = context.tool("depth")
     return tool.folder.absolute() if isinstance(tool, ReadsDepthFiles) and tool.folder else None
 
 
-def account_for_depth(scene: Scene, context: Context) -> Scene:
-    """Read each view's depth map once, and add the files to the inventory."""
-    if (folder := depth_folder(context)) is None:
+def account_for_depth_maps(scene: Scene, context: Context) -> Scene:
+    """Read each view's depth map once, and return the scene with the files in its inventory.
+
+    Raises InputError if no view has a usable map, or if any map is constant.
+    """
+    folder = depth_folder(context)
+    if folder is None:
         return scene
     views = [scene.views[row] for row in range(len(scene.views))]
-    tool = context.tool("depth")
-    assert isinstance(tool, ReadsDepthFiles)
-    files = {view.name: file.absolute() for view in views if (file := tool.find_file(view))}
-    if not files:
-        stem = Path(views[0].name).with_suffix("").as_posix()
-        raise InputError(f"{folder} has no depth map for any image. That of {views[0].name} is {stem}.png or .npy.")
-    results = context.map("depth maps", _remembered_defect, ((view,) for view in views if view.name in files))
+    files = _find_files(context, views, folder)
+    results = context.map("depth maps", _find_defect_cached, [(view,) for view in views if view.name in files])
     defects = dict(zip(files, results, strict=True))
     for name, defect in defects.items():
         if defect == _CONSTANT:
             raise InputError(f"The depth map of {name}, {files[name]}, {defect}. Remove it, or run without --depth.")
-    if all(results):
+    if all(defects.values()):
         raise InputError(f"Each map in {folder} {_EMPTY}. Check how they were written, or run without --depth.")
 
-    used = sorted({files[name] for name, defect in defects.items() if not defect})
-    reasons = dict.fromkeys(files_in(folder), "this file among the depth maps matches no image")
-    if context.input.is_relative_to(folder) or Path(views[0].path).is_relative_to(folder):
-        reasons = {}  # the maps lie among other files, which have their rows
+    without_depth = [view.name for view in views if view.name not in files or defects[view.name]]
+    if without_depth:
+        scene = scene.noting(f"{len(without_depth)} of {len(views)} images have no depth, such as {without_depth[0]}.")
+    return scene.replace(inputs=_add_to_inventory(scene, context, folder, files, defects))
+
+
+def _find_files(context: Context, views: list[View], folder: Path) -> dict[str, Path]:
+    """Return the depth file of each view that has one, by the view's name."""
+    files = {}
+    for view in views:
+        if file := context.tool("depth").find_file(view):
+            files[view.name] = file.absolute()
+    if not files:
+        stem = Path(views[0].name).with_suffix("").as_posix()
+        raise InputError(f"{folder} has no depth map for any image. That of {views[0].name} is {stem}.png or .npy.")
+    return files
+
+
+def _add_to_inventory(
+    scene: Scene, context: Context, folder: Path, files: dict[str, Path], defects: dict[str, str]
+) -> Inventory:
+    reasons = {}
+    # If the maps lie among the other input files, those already have their rows.
+    contains_input = context.input.is_relative_to(folder) or Path(scene.views.path[0]).is_relative_to(folder)
+    if not contains_input:
+        reasons = dict.fromkeys(list_visible_files(folder), "this file among the depth maps matches no image")
     reasons |= {files[name]: f"this map {defect}" for name, defect in defects.items() if defect}
-    unused = Inventory.of(input_names(context, folder, list(reasons)), reason=list(reasons.values()))
-    inputs = scene.inputs.updated(unused).updated(Inventory.of(input_names(context, folder, used), "depth"))
-    if lacking := [view.name for view in views if defects.get(view.name, _EMPTY)]:
-        scene = scene.noting(f"{len(lacking)} of {len(views)} images have no depth, such as {lacking[0]}.")
-    return scene.replace(inputs=inputs)
+    unused_names = inventory_names(context, folder, list(reasons))
+    unused_rows = Inventory.of(unused_names, reason=list(reasons.values()))
+
+    used = sorted({files[name] for name, defect in defects.items() if not defect})
+    used_rows = Inventory.of(inventory_names(context, folder, used), "depth")
+    return scene.inputs.updated(unused_rows).updated(used_rows)
 
 
-def _remembered_defect(context: Context, view: View) -> str:
-    return context.remember(_find_defect, view, view.name)  # the name chooses the map
+def _find_defect_cached(context: Context, view: View) -> str:
+    # The cache knows a view by its content alone, but it is the name that chooses the map.
+    return context.remember("depth", _find_defect, view, view.name)
 
 
 def _find_defect(context: Context, view: View, name: str) -> str:
-    found = context.tool("depth").measured(view)
-    assert found is not None
-    known = found.depth[found.confidence > 0]
-    if not known.size:
+    """Return `_EMPTY`, `_CONSTANT`, or an empty string for a usable map."""
+    measured = context.tool("depth").measured(view)
+    valid = measured.depth[measured.confidence > 0]
+    if not valid.size:
         return _EMPTY
-    return _CONSTANT if known.size > _MIN_CONSTANT_FRACTION * found.depth.size and not np.ptp(known) else ""
+    if valid.size > _MIN_CONSTANT_FRACTION * measured.depth.size and not np.ptp(valid):
+        return _CONSTANT
+    return ""

@@ -1,4 +1,4 @@
-"""A synthetic scene with true poses and depth."""
+"""The source that renders a synthetic scene, with true poses and depth."""
 
 import math
 from dataclasses import dataclass
@@ -14,88 +14,123 @@ from recon.core.files import file_digest, link_file, write_atomically
 from recon.geometry.bundle import Bundle
 from recon.plugins.common.formats.colmap_writing import MODEL_FILES, write_model
 from recon.plugins.common.images.reading import encode_jpeg
+from recon.plugins.source.cameras import CameraOptions, build_scene
 from recon.plugins.source.photos import Photo
-from recon.plugins.source.rendered.drawing import draw, photographed
-from recon.plugins.source.rendered.room import DISTANCE, Quads, furnish, walk
-from recon.plugins.source.sensors import Calibration
+from recon.plugins.source.rendered.drawing import MAX_DISTANCE_M, draw, simulate_sensor
+from recon.plugins.source.rendered.room import WALL_DISTANCE_M, Quads, build_camera_path, build_room
+from recon.plugins.source.supported import MAX_VIEWS
 
-Share = Annotated[float, Ge(0), Le(1)]
+_Fraction = Annotated[float, Ge(0), Le(1)]
+
+_FOCAL_RATIO = 0.9  # of the focal length to the image width
+_TWIN_POSITIONS = (0.1, 0.85)  # of the two identical boxes, as fractions of the walk
 
 
 @dataclass(frozen=True)
 class Rendered(Source):
-    """Draws a walk through a textured room, into images/, depth/ (in millimetres) and truth/ of the output folder."""
+    """Renders a walk through a textured room. It writes images/, depth/ (in millimetres) and the true model, truth/,
+    to the output folder."""
 
     files = tuple(f"truth/{name}" for name in MODEL_FILES)
-    makes_own_input = True
 
-    views: Annotated[int, Ge(2), Le(50_000)] = 16
-    """How many images."""
+    views: Annotated[int, Ge(2), Le(MAX_VIEWS)] = 16
+    """The number of images."""
     width: Annotated[int, Ge(64), Le(10_000)] = 640
-    """In pixels. The height is three quarters of it."""
+    """The image width in pixels. The height is three quarters of it."""
     overlap: Annotated[float, Ge(0), Lt(1)] = 0.85
-    """The share of the wall that one view has in common with the next."""
+    """The fraction of the wall that each view has in common with the next."""
     loop: bool = False
     """Whether the walk ends where it began."""
     heading: float = 0.0
-    """Degrees from facing the wall toward looking ahead."""
-    blank: Share = 0.0
-    """The share of the walk, at its end, where nothing has texture."""
-    repeat: Share = 0.0
-    """The share of the surfaces that are tiled with one pattern."""
+    """The viewing direction in degrees, from 0, which faces the wall, toward the direction of the walk."""
+    blank: _Fraction = 0.0
+    """The fraction of the walk, at its end, where nothing has texture."""
+    repeat: _Fraction = 0.0
+    """The fraction of the surfaces that are tiled with one repeating pattern."""
     twins: bool = False
     """Whether two identical boxes stand near the two ends of the walk."""
     noise: Annotated[float, Ge(0)] = 2.0
-    """Sensor noise, in grey levels."""
+    """The standard deviation of the sensor noise, in grey levels."""
     blur: Annotated[float, Ge(0)] = 0.6
-    """The lens's blur, in pixels."""
+    """The standard deviation of the Gaussian blur, in pixels."""
     exposure: Annotated[float, Ge(0)] = 0.2
-    """The most that the log of the exposure varies."""
+    """The largest change of the log exposure, up or down, in any image."""
     quality: Annotated[int, Ge(1), Le(100)] = 90
-    """JPEG quality."""
+    """The JPEG quality."""
     seed: Annotated[int, Ge(0)] = 0
-    """Another seed gives another room."""
+    """The random seed. Another seed gives another room."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
-        folder, names = context.scratch(self), [f"{index:06d}.jpg" for index in range(self.views)]
+        cache = context.scratch(self)
+        names = [f"{index:06d}.jpg" for index in range(self.views)]
         room, poses = self.layout()
-        near = (room.select(np.linalg.norm(room.corner + pose[:, 3] @ pose[:, :3], axis=1) < 40) for pose in poses)
-        tasks = ((self, quads, poses[i], i, folder / names[i]) for i, quads in enumerate(near))
-        keys = context.map("rendering", _render, tasks, count=self.views)
-        for name in names:
-            link_file(folder / name, context.staging / "images" / name)
-            link_file((folder / name).with_suffix(".png"), (context.staging / "depth" / name).with_suffix(".png"))
+        tasks = [
+            (self, _nearby_quads(room, pose), pose, index, cache / names[index]) for index, pose in enumerate(poses)
+        ]
+        keys = context.map("rendering", _render_view, tasks)
+
+        paths = [context.staging / "images" / name for name in names]
+        for path in paths:
+            depth_name = path.with_suffix(".png").name
+            link_file(cache / path.name, path)
+            link_file(cache / depth_name, context.staging / "depth" / depth_name)
         truth = Bundle(poses, np.zeros(self.views, int), self.camera, Tracks.empty())
         write_model(context.staging / "truth", truth, np.array(names))
-        size = self.width, 3 * self.width // 4
-        paths = [context.staging / "images" / name for name in names]
-        return Calibration().scene_of(names, paths, [Photo(key, size) for key in keys])
+        photos = [Photo(key, self._image_size) for key in keys]
+        return build_scene(names, paths, photos, CameraOptions())
+
+    @property
+    def _image_size(self) -> tuple[int, int]:
+        return self.width, 3 * self.width // 4
 
     @property
     def camera(self) -> Cameras:
-        """The true camera."""
-        size, focal = (self.width, 3 * self.width // 4), 0.9 * self.width
-        return Cameras.known(size, [focal, focal, size[0] / 2, size[1] / 2])
+        """The true camera, a centred pinhole."""
+        width, height = self._image_size
+        focal = _FOCAL_RATIO * width
+        return Cameras.known((width, height), [focal, focal, width / 2, height / 2])
 
     def layout(self) -> tuple[Quads, Array]:
-        """The room, and the true `cam_from_world` of every view."""
-        rng, step = np.random.default_rng(self.seed), (1 - self.overlap) * DISTANCE / 0.9
-        poses, radius = walk(self.views, step, self.loop, self.heading, rng)
-        span, margin = 2 * math.pi if self.loop else self.views * step / radius, DISTANCE / radius
-        blank_from = span - self.blank * (span + 2 * margin * (self.blank == 1)) if self.blank else math.inf
-        return furnish(radius, blank_from, self.repeat, span * np.array([0.1, 0.85] * self.twins), rng), poses
+        """Return the room, and the true (views, 3, 4) `cam_from_world`, in metres."""
+        rng = np.random.default_rng(self.seed)
+        step = (1 - self.overlap) * WALL_DISTANCE_M / _FOCAL_RATIO
+        poses, radius = build_camera_path(self.views, step, self.loop, self.heading, rng)
+        walk_angle = 2 * math.pi if self.loop else self.views * step / radius
+        twin_angles = walk_angle * np.array(_TWIN_POSITIONS if self.twins else [])
+        room = build_room(radius, self._first_blank_angle(walk_angle, radius), self.repeat, twin_angles, rng)
+        return room, poses
 
     def photograph(self, room: Quads, cam_from_world: Array, index: int) -> tuple[Array, Array]:
-        """One view's 8-bit image and its depth in metres."""
+        """Render one view from a (3, 4) pose. `index` seeds its noise and exposure.
+
+        Returns (height, width, 3) uint8 RGB, and (height, width) depth along z in metres.
+        """
         image, depth = draw(room, self.camera, cam_from_world)
         rng = np.random.default_rng([self.seed, index])
-        return photographed(image, self.noise, self.blur, self.exposure, rng), depth
+        return simulate_sensor(image, self.noise, self.blur, self.exposure, rng), depth
+
+    def _first_blank_angle(self, walk_angle: float, radius: float) -> float:
+        """Return the angle around the ring, in radians, from which the room has no texture."""
+        if not self.blank:
+            return math.inf
+        extent = walk_angle
+        if self.blank == 1:  # include what the first view sees behind the start
+            extent += 2 * (WALL_DISTANCE_M / radius)
+        return walk_angle - self.blank * extent
 
 
-def _render(context: Context, options: Rendered, room: Quads, pose: Array, index: int, path: Path) -> str:
+def _nearby_quads(room: Quads, cam_from_world: Array) -> Quads:
+    """Select the quads within drawing distance, so that a task does not carry the whole room."""
+    centre = -cam_from_world[:, 3] @ cam_from_world[:, :3]
+    return room.select(np.linalg.norm(room.corner - centre, axis=1) < MAX_DISTANCE_M)
+
+
+def _render_view(context: Context, source: Rendered, room: Quads, pose: Array, index: int, path: Path) -> str:
+    """Write a view's JPEG to `path` and its depth beside it, unless they are cached. Returns the JPEG's digest."""
     if not path.exists():
-        image, depth = options.photograph(room, pose, index)
-        millimetres = np.round(depth * 1000).astype(np.uint16)
-        write_atomically(path.with_suffix(".png"), cv2.imencode(".png", millimetres)[1].tobytes())
-        write_atomically(path, encode_jpeg(image, options.quality))
+        image, depth = source.photograph(room, pose, index)
+        depth_mm = np.round(depth * 1000).astype(np.uint16)
+        _, depth_png = cv2.imencode(".png", depth_mm)
+        write_atomically(path.with_suffix(".png"), depth_png.tobytes())
+        write_atomically(path, encode_jpeg(image, source.quality))
     return file_digest(path)
