@@ -35,17 +35,20 @@ def model(tmp_path_factory):
 
 
 def image_lines(model):
+    """Return the lines of images.txt that have the poses, without those of keypoints."""
     return [line for line in (model / "txt/images.txt").read_text().splitlines() if not line.startswith("#")][::2]
 
 
-def rounded(line):
+def round_quaternion(line):
+    """Round the quaternion in a line of images.txt to two decimals."""
     words = line.split(" ")
     return " ".join([words[0], *(f"{float(word):.2f}" for word in words[1:5]), *words[5:]])
 
 
 @pytest.mark.parametrize("form", ["bin", "txt"])
 def test_a_model_is_read_as_colmap_reads_it(model, form):
-    ours, theirs = read_model(model / form), from_reconstruction(pycolmap.Reconstruction(model / "bin"))
+    ours = read_model(model / form)
+    theirs = from_reconstruction(pycolmap.Reconstruction(model / "bin"))
     assert ours.views.name.tolist() == NAMES
     assert np.allclose(ours.poses.cam_from_world, theirs.poses.cam_from_world, atol=1e-12)
     assert np.array_equal(ours.cameras.params, theirs.cameras.params)
@@ -59,7 +62,7 @@ def test_a_model_is_read_as_colmap_reads_it(model, form):
         (lambda lines: "\n\n".join(lines), 1e-12),
         (lambda lines: "\ufeff" + "\r\n\r\n".join(lines) + "\r\n\r\n", 1e-12),
         (lambda lines: "".join(f"  {line.replace(' ', chr(9), 9)} \n\n\n# next\n" for line in lines), 1e-12),
-        (lambda lines: "".join(f"{rounded(line)}\n\n" for line in lines), 0.02),
+        (lambda lines: "".join(f"{round_quaternion(line)}\n\n" for line in lines), 0.02),
     ],
     ids=["no blank lines", "trimmed", "BOM", "tabs", "rounded"],
 )
@@ -111,7 +114,8 @@ def test_a_huge_count_of_points_is_refused(room, tmp_path):
 
 
 def test_a_name_that_is_not_utf8_starts_a_run(room, photos, tmp_path):
-    truth, name = read_model(room / "truth"), os.fsdecode(b"caf\xe9.jpg")
+    truth = read_model(room / "truth")
+    name = os.fsdecode(b"caf\xe9.jpg")
     (photos / "000009.jpg").rename(photos / name)
     write_model(tmp_path / "start", truth.bundle, np.array([*truth.views.name[:9], name]))
     scene = pipelines.run("gluemap-fast", photos, start=tmp_path / "start")

@@ -22,29 +22,31 @@ def walk(tmp_path_factory):
     return render(tmp_path_factory.mktemp("walk"), views=40, width=256, overlap=0.975)
 
 
-def encode(path, frames, times=None, sound_seconds=0):
-    """An H.264 file with B-frames and a keyframe every five frames. `times` are in thirtieths of a second."""
+def encode(path, frames, times=None, audio_seconds=0):
+    """Write an H.264 file with B-frames and a keyframe every five frames. `times` are in thirtieths of a second."""
     options = {"movflags": "faststart"} if path.suffix == ".mp4" else {}
     with av.open(path, "w", FORMATS[path.suffix[1:]], options) as container:
-        height, width = frames[0].shape[:2]
-        stream = container.add_stream("libx264", 30, {"crf": "18", "g": "5"}, width=width, height=height)
-        sound = container.add_stream("aac", 8000) if sound_seconds else None
+        stream = container.add_stream("libx264", 30, {"crf": "18", "g": "5"})
+        stream.codec_context.height, stream.codec_context.width = frames[0].shape[:2]
+        audio = container.add_stream("aac", 8000) if audio_seconds else None
         for index, pixels in enumerate(frames):
             frame = av.VideoFrame.from_ndarray(pixels, "rgb24")
             frame.pts = times[index] if times else index
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
-        if sound:
-            silence = av.AudioFrame.from_ndarray(np.zeros((1, 8000 * sound_seconds), np.float32), "fltp", "mono")
-            silence.sample_rate, silence.pts = 8000, 0
-            container.mux(sound.encode(silence) + sound.encode())
+        if audio:
+            silence = av.AudioFrame.from_ndarray(np.zeros((1, 8000 * audio_seconds), np.float32), "fltp", "mono")
+            silence.sample_rate = 8000
+            silence.pts = 0
+            container.mux(audio.encode(silence) + audio.encode())
     return path
 
 
 def read_all(path, walk):
-    """The Scene of every frame, each of which must be the frame that its name says."""
+    """Read every frame into a Scene, and check that each is the frame that its name says."""
     with running_on(path) as context:
-        scene, frames = Auto(frames="all").run(Scene.empty(), context), frames_in(walk)
+        scene = Auto(frames="all").run(Scene.empty(), context)
+        frames = frames_in(walk)
         for name, file in zip(scene.views.name, scene.views.path, strict=True):
             assert np.abs(np.asarray(Image.open(file), float) - frames[int(name[:6])]).mean() < 6, name
     return scene
@@ -66,7 +68,9 @@ def test_a_clip_that_is_cut_off_is_partial(walk, tmp_path, suffix):
 def test_decoding_goes_on_after_a_hole(walk, tmp_path, suffix):
     clip = encode(tmp_path / f"clip.{suffix}", frames_in(walk))
     data = bytearray(clip.read_bytes())
-    data[len(data) * 4 // 10 : len(data) * 4 // 10 + len(data) // 10] = bytes(len(data) // 10)
+    start = len(data) * 4 // 10
+    length = len(data) // 10
+    data[start : start + length] = bytes(length)
     clip.write_bytes(data)
     scene = read_all(clip, walk)
     assert 25 <= len(scene.views) < 40 and scene.views.name[-1] == "000039.jpg"
@@ -74,9 +78,9 @@ def test_decoding_goes_on_after_a_hole(walk, tmp_path, suffix):
 
 
 @pytest.mark.parametrize("suffix", FORMATS)
-def test_an_uneven_rate_and_a_longer_sound_track_are_no_damage(walk, tmp_path, suffix):
+def test_an_uneven_rate_and_a_longer_audio_track_are_no_damage(walk, tmp_path, suffix):
     times = np.cumsum(np.resize([1, 1, 9, 2], 40)).tolist()
-    scene = read_all(encode(tmp_path / f"clip.{suffix}", frames_in(walk), times, sound_seconds=7), walk)
+    scene = read_all(encode(tmp_path / f"clip.{suffix}", frames_in(walk), times, audio_seconds=7), walk)
     assert len(scene.views) == 40 and not scene.notes
 
 

@@ -13,6 +13,7 @@ from recon.plugins.source.auto import Auto
 
 
 def write_maps(room, folder, change):
+    """Write `change(true depth, index)` for each view of the room."""
     folder.mkdir()
     for index in range(10):
         depth = true_depth(room, f"{index:06d}.jpg")

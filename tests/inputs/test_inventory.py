@@ -23,19 +23,21 @@ from recon.plugins.source.auto import Auto
 RIGHT_SIDE = Image.fromarray(np.tile(np.arange(480) > 120, (360, 1))).convert("L")
 
 
-def listed(folder, out=None, **options):
-    """What the source alone makes of a folder."""
+def run_source(folder, out=None, **options):
+    """Run the source alone on a folder."""
     with running_on(folder) as context:
         context.out = out or context.out
         return Auto(**options).run(Scene.empty(), context)
 
 
-def place(path):
+def with_parent(path):
+    """Create the folder that `path` lies in, and return `path`."""
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
 
 
 def reasons(scene):
+    """Return why each unused file was passed over, by its name."""
     passed = scene.inputs.select(scene.inputs.role == "")
     return dict(zip(passed.name.tolist(), passed.reason.tolist(), strict=True))
 
@@ -46,22 +48,22 @@ def reasons(scene):
 )
 def test_masks_are_found_as_people_name_them(photos, pattern):
     for index in range(11):
-        RIGHT_SIDE.save(place(photos / pattern.format(f"{index:06d}")))
-    scene = listed(photos)
+        RIGHT_SIDE.save(with_parent(photos / pattern.format(f"{index:06d}")))
+    scene = run_source(photos)
     assert scene.views.mask.tolist() == [str(photos / pattern.format(f"{index:06d}")) for index in range(10)]
     assert list(reasons(scene)) == [pattern.format("000010")]
 
 
 def test_a_photo_of_a_mask_is_a_view(photos):
     Image.open(photos / "000000.jpg").save(photos / "gas_mask.png")
-    assert "gas_mask.png" in listed(photos).views.name
+    assert "gas_mask.png" in run_source(photos).views.name
 
 
 def test_the_summary_and_the_report_account_for_every_file(room, photos, tmp_path):
     for index in range(10):
-        RIGHT_SIDE.save(place(photos / f"Masks/{index:06d}_mask.png"))
+        RIGHT_SIDE.save(with_parent(photos / f"Masks/{index:06d}_mask.png"))
         depth = np.asarray(Image.open(room / f"depth/{index:06d}.png")) / 1000
-        np.save(place(tmp_path / f"maps/{index:06d}_depth.npy"), depth)
+        np.save(with_parent(tmp_path / f"maps/{index:06d}_depth.npy"), depth)
     RIGHT_SIDE.save(photos / "Masks/stray.png")
     np.save(tmp_path / "maps/lost.npy", depth)
     (photos / "raw.cr2").write_text("a raw file")
@@ -85,21 +87,21 @@ def test_photos_are_read_wherever_they_lie(photos):
     (photos / "000000.jpg").unlink()
     names = ["1.jfif", "images_1/2.jpg", "images_2/3.jpg", "$day1/4.jpg", "out/5.jpg"]
     for index, name in enumerate(names, 1):
-        (photos / f"{index:06d}.jpg").rename(place(photos / name))
-    Image.open(photos / "000009.jpg").reduce(4).save(place(photos / "images_4/image009.png"))
+        (photos / f"{index:06d}.jpg").rename(with_parent(photos / name))
+    Image.open(photos / "000009.jpg").reduce(4).save(with_parent(photos / "images_4/image009.png"))
     first = pipelines.run("gluemap-fast", photos, photos / "out", export=["splat", "ply"])
     assert {"0.hif", *names} < set(first.views.name.tolist())
     assert first.poses.posed.tolist() == [True] * 10
     assert list(reasons(first)) == ["images_4/image009.png"]
     for out in (photos / "out", photos / "elsewhere"):
-        again = listed(photos, out).inputs
+        again = run_source(photos, out).inputs
         assert all(np.array_equal(column, first.inputs.fields()[name]) for name, column in again.fields().items())
 
 
 def test_what_lies_in_an_output_folder_is_counted_but_is_no_view(photos, finished):
     shutil.copytree(finished, photos / "recon", symlinks=True)
-    shutil.copy(photos / "000000.jpg", place(photos / "recon/training/render.jpg"))
-    scene = listed(photos)
+    shutil.copy(photos / "000000.jpg", with_parent(photos / "recon/training/render.jpg"))
+    scene = run_source(photos)
     assert len(scene.views) == 10
     assert reasons(scene) == {"recon/training/render.jpg": "it is in an output folder"}
 
@@ -113,15 +115,15 @@ def test_files_that_are_no_views_are_named_with_the_cause(photos):
     os.mkfifo(photos / "pipe.jpg")
     done = recon("pipeline", "gluemap-fast", photos, timeout=300)
     assert done.returncode == 0, done.stderr
-    left_out = {view["name"]: view["reason"] for view in report(photos / "recon")["left_out"]}
+    unregistered = {view["name"]: view["reason"] for view in report(photos / "recon")["left_out"]}
     causes = {"strip.jpg": "20000 x 32", "cap.jpg": "black", "gone.jpg": "link", "pipe.jpg": "regular file"}
-    assert left_out.keys() == causes.keys()
-    assert all(causes[name] in left_out[name] for name in causes)
+    assert unregistered.keys() == causes.keys()
+    assert all(causes[name] in unregistered[name] for name in causes)
 
 
 def test_a_lab_tiff_has_its_photos_grey_levels(photos):
     Image.open(photos / "000000.jpg").convert("LAB").save(photos / "000000.tif")
-    views = listed(photos).views
+    views = run_source(photos).views
     assert np.abs(read_grey(views[0]).astype(float) - read_grey(views[1])).mean() < 1.5
 
 
@@ -136,12 +138,12 @@ def test_panoramas_are_refused_as_such(scenes, tmp_path, tagged):
 
 def test_wide_photos_are_no_panoramas(photos):
     resave(photos, lambda image, _, path: image.crop((0, 60, 480, 300)).save(path))
-    assert len(listed(photos).views) == 10
+    assert len(run_source(photos).views) == 10
 
 
 def test_black_masks_are_named_as_the_cause(photos):
     for index in range(10):
-        Image.new("L", (480, 360)).save(place(photos / f"masks/{index:06d}.png"))
+        Image.new("L", (480, 360)).save(with_parent(photos / f"masks/{index:06d}.png"))
     with pytest.raises(InputError, match="all black"):
         pipelines.run("gluemap-fast", photos)
     for index in range(9):
@@ -186,10 +188,11 @@ def test_timestamps_in_names_reach_the_trajectory(photos):
 def test_times_are_read_from_names(room, tmp_path, stems, times):
     for stem in stems:
         shutil.copy(room / "images/000000.jpg", tmp_path / f"{stem}.jpg")
-    assert np.array_equal(listed(tmp_path).views.time, times, equal_nan=True)
+    assert np.array_equal(run_source(tmp_path).views.time, times, equal_nan=True)
 
 
-def known_half(room, folder, prefix=""):
+def write_half_model(room, folder, prefix=""):
+    """Write the true model of the first five views to `folder`."""
     truth = read_model(room / "truth")
     half = truth.bundle.replace(cam_from_world=truth.poses.cam_from_world[:5], camera=truth.views.camera[:5])
     write_model(folder, half, np.strings.add(prefix, truth.views.name[:5]))
@@ -197,7 +200,7 @@ def known_half(room, folder, prefix=""):
 
 
 def test_new_photos_share_the_known_calibration(room, tmp_path):
-    options = {"source.auto.known": known_half(room, tmp_path / "known")}
+    options = {"source.auto.known": write_half_model(room, tmp_path / "known")}
     scene = pipelines.run("gluemap-fast", room, tmp_path / "out", options=options)
     assert scene.cameras.params[:, :4].tolist() == [[432, 432, 240, 180]]
     assert np.abs(centres_of(scene.poses.cam_from_world) - centres_of(true_poses(scene.views, room))).max() < 0.02
@@ -206,13 +209,13 @@ def test_new_photos_share_the_known_calibration(room, tmp_path):
 
 @pytest.mark.parametrize(("models", "cameras"), [(("a", "a"), 1), (("a", "b"), 2), (("", ""), 2)])
 def test_photos_in_another_folder_share_it_by_their_exif_data(room, photos, tmp_path, models, cameras):
-    def filed(image, index, path):
+    def save_in_subfolder(image, index, path):
         exif = Image.Exif()
         exif[ExifTags.Base.Model] = models[index // 5]
-        image.save(place(photos / ("old", "new")[index // 5] / path.name), exif=exif)
+        image.save(with_parent(photos / ("old", "new")[index // 5] / path.name), exif=exif)
 
-    resave(photos, filed)
-    assert len(listed(photos, known=known_half(room, tmp_path / "known", "old/")).cameras) == cameras
+    resave(photos, save_in_subfolder)
+    assert len(run_source(photos, known=write_half_model(room, tmp_path / "known", "old/")).cameras) == cameras
 
 
 def test_pillows_size_guard_is_left_to_the_host(tmp_path):

@@ -4,10 +4,11 @@ import shutil
 
 import numpy as np
 import pytest
+from scipy.spatial.transform import Rotation
 from support import render, report, rotation_errors
 
 from recon import pipelines
-from recon.geometry.poses import centres_of, exp_rotation, invert, pose_at
+from recon.geometry.poses import centres_of, invert, pose_at
 from recon.plugins.common.formats.colmap_reading import read_model
 from recon.plugins.common.formats.colmap_writing import write_model
 
@@ -30,9 +31,11 @@ def run_known(room, truth, tmp_path):
     return run
 
 
-def displaced(poses, rows, turn=(0, 0, 0), shift=(0, 0, 0)):
+def perturb(poses, rows, rotation_deg=(0, 0, 0), shift=(0, 0, 0)):
+    """Return the poses with those in `rows` rotated by a rotation vector and shifted."""
     poses = poses.copy()
-    poses[rows] = pose_at(exp_rotation(np.radians(turn)) @ poses[rows, :, :3], centres_of(poses[rows]) + shift)
+    rotation = Rotation.from_rotvec(rotation_deg, degrees=True).as_matrix()
+    poses[rows] = pose_at(rotation @ poses[rows, :, :3], centres_of(poses[rows]) + shift)
     return poses
 
 
@@ -49,12 +52,12 @@ def test_camera_to_world_poses_are_recognised(run_known, truth, pipeline):
 
 
 @pytest.mark.parametrize(
-    ("fault", "trust"),
-    [({"shift": (0, 1, 0)}, "fixed"), ({"turn": (0, 29, 0)}, "fixed"), ({"shift": (0, 0, 1)}, "prior")],
-    ids=["along the walk", "turned", "a prior"],
+    ("fault", "treatment"),
+    [({"shift": (0, 1, 0)}, "fixed"), ({"rotation_deg": (0, 29, 0)}, "fixed"), ({"shift": (0, 0, 1)}, "prior")],
+    ids=["along the walk", "rotated", "a prior"],
 )
-def test_one_wrong_pose_is_named_and_spoils_nothing(run_known, truth, fault, trust):
-    scene, facts = run_known(displaced(truth.poses.cam_from_world, [4], **fault), trust_poses=trust)
+def test_one_wrong_pose_is_named_and_spoils_nothing(run_known, truth, fault, treatment):
+    scene, facts = run_known(perturb(truth.poses.cam_from_world, [4], **fault), trust_poses=treatment)
     assert facts["verdict"] == "partial" and flagged(facts) == ["000004.jpg"]
     assert "000004.jpg" in facts["summary"] and "inverted" not in facts["summary"]
     assert "Shoot more" not in " ".join(facts["advice"])
@@ -62,7 +65,7 @@ def test_one_wrong_pose_is_named_and_spoils_nothing(run_known, truth, fault, tru
 
 
 def test_the_poses_of_a_broken_model_are_not_called_sound(run_known, truth):
-    facts = run_known(displaced(truth.poses.cam_from_world, slice(5, None), (0, 8, 0), (0.3, 0, 0)))[1]
+    facts = run_known(perturb(truth.poses.cam_from_world, slice(5, None), (0, 8, 0), (0.3, 0, 0)))[1]
     assert facts["verdict"] != "sound" and "known poses of" in " ".join(facts["advice"])
 
 
@@ -93,7 +96,8 @@ def test_one_known_view_does_not_join_a_second_place_to_the_first(run_known, tru
     other = render(tmp_path / "other", views=5, width=480, seed=7)
     shutil.copytree(other / "images", photos / "other")
     second = read_model(other / "truth").poses.cam_from_world
-    poses, names = np.vstack([truth.poses.cam_from_world, second[:1]]), np.append(truth.views.name, "other/000000.jpg")
+    poses = np.vstack([truth.poses.cam_from_world, second[:1]])
+    names = np.append(truth.views.name, "other/000000.jpg")
     scene, _ = run_known(poses, [0, 4, 9, 10], folder=photos, names=names)
     assert [len(views) for views in scene.poses.models] == [10, 5]
     assert np.abs(scene.poses.cam_from_world[:10] - truth.poses.cam_from_world).max() < 0.02

@@ -1,3 +1,5 @@
+"""Folders of photos: formats, orientations, EXIF data, masks and limits."""
+
 import shutil
 
 import numpy as np
@@ -11,11 +13,11 @@ from recon.core import InputError, NothingReconstructed
 from recon.geometry.orientation import invert_orientation, orient_image
 from recon.geometry.poses import exp_rotation
 from recon.plugins.common.images.reading import open_image
-from recon.plugins.source import listing
+from recon.plugins.source import supported
 from recon.plugins.source.rendered import Rendered
 
 
-def tagged(**tags):
+def exif_with(**tags):
     exif = Image.Exif()
     for name, value in tags.items():
         exif[ExifTags.Base[name]] = value
@@ -27,13 +29,15 @@ def every_format(image, index, path):
     deep = Image.fromarray(np.asarray(grey).astype(np.uint16) * 257)
     forms = [(grey, ".PNG"), (deep, ".png"), (image.convert("RGBA"), ".png"), (image, ".tif"), (deep, ".TIFF")]
     forms += [(image, ".webp"), (image, ".HEIC"), (image.convert("CMYK"), ".JPEG"), (grey, ".jpg"), (image, ".bmp")]
-    forms[index][0].save(path.with_suffix(forms[index][1]), **{"quality": 95} if index > 4 else {})
+    converted, suffix = forms[index]
+    options = {"quality": 95} if index > 4 else {}
+    converted.save(path.with_suffix(suffix), **options)
 
 
 def every_orientation(image, index, path):
     code = index % 9
     stored = Image.fromarray(orient_image(np.asarray(image), invert_orientation(code or 1)))
-    stored.save(path, quality=95, exif=tagged(Orientation=code, FocalLength=0, FocalLengthIn35mmFilm=0))
+    stored.save(path, quality=95, exif=exif_with(Orientation=code, FocalLength=0, FocalLengthIn35mmFilm=0))
 
 
 def mixed_sizes(image, index, path):
@@ -76,7 +80,10 @@ def test_only_the_views_are_taken_and_broken_ones_are_named(photos):
 
 
 def test_exif_groups_cameras_and_gives_a_prior(photos):
-    resave(photos, lambda image, i, path: image.save(path, exif=tagged(Model=f"c{i % 2}", FocalLengthIn35mmFilm=31)))
+    def save_with_exif(image, index, path):
+        image.save(path, exif=exif_with(Model=f"c{index % 2}", FocalLengthIn35mmFilm=31))
+
+    resave(photos, save_with_exif)
     scene = pipelines.run("gluemap-fast", photos)
     assert scene.views.camera.tolist() == [0, 1] * 5
     assert scene.cameras.prior[:, 0] == pytest.approx(430, abs=1)
@@ -84,15 +91,15 @@ def test_exif_groups_cameras_and_gives_a_prior(photos):
 
 
 def test_unrelated_photos_of_one_size_get_their_own_cameras(room, photos):
-    zooms = [1, 1.3, 1.1, 1.45, 1, 1.2, 1.4, 1, 1.25, 1.1]
+    focal_ratios = [1, 1.3, 1.1, 1.45, 1, 1.2, 1.4, 1, 1.25, 1.1]
 
-    def zoomed(image, index, path):
-        x, y = np.multiply(image.size, (1 - 1 / zooms[index]) / 2)
+    def crop_and_enlarge(image, index, path):
+        x, y = np.multiply(image.size, (1 - 1 / focal_ratios[index]) / 2)
         image.resize(image.size, Image.Resampling.BICUBIC, (x, y, 480 - x, 360 - y)).save(path, quality=95)
 
-    resave(photos, zoomed)
+    resave(photos, crop_and_enlarge)
     scene = pipelines.run("gluemap-fast", photos)
-    assert scene.cameras.focal[scene.views.camera] == pytest.approx(np.multiply(zooms, 432), rel=0.02)
+    assert scene.cameras.focal[scene.views.camera] == pytest.approx(np.multiply(focal_ratios, 432), rel=0.02)
     assert score(scene, room) > 93
 
 
@@ -106,7 +113,8 @@ def test_masked_pixels_give_no_points(room, photos, by_alpha):
     else:
         (photos / "masks").mkdir()
         for index in range(10):
-            mask.save(photos / f"masks/{index:06d}{'.jpg' * (index % 2)}.png")
+            suffix = ".jpg.png" if index % 2 else ".png"
+            mask.save(photos / f"masks/{index:06d}{suffix}")
     scene = pipelines.run("gluemap-fast", photos, export=["splat"])
     assert scene.tracks.pixels[:, 0].min() > 119
     assert score(scene, room) > 97
@@ -125,7 +133,7 @@ def test_two_places_give_two_models(room, photos, tmp_path):
     assert pycolmap.Reconstruction(photos / "recon/sparse/1").num_reg_images() == 6
 
 
-def test_a_camera_that_only_turns_is_diagnosed(tmp_path):
+def test_pure_rotation_is_diagnosed(tmp_path):
     source = Rendered(width=480)
     room, poses = source.layout()
     for index in range(8):
@@ -137,6 +145,6 @@ def test_a_camera_that_only_turns_is_diagnosed(tmp_path):
 
 @pytest.mark.parametrize(("limit", "value", "message"), [("MAX_PIXELS", 1e5, "pixels"), ("MAX_VIEWS", 9, "views")])
 def test_limits_are_refused_by_name(photos, monkeypatch, limit, value, message):
-    monkeypatch.setattr(listing, limit, value)
+    monkeypatch.setattr(supported, limit, value)
     with pytest.raises(InputError, match=message):
         pipelines.run("gluemap-fast", photos)

@@ -1,3 +1,5 @@
+"""Choosing and extracting the frames of a video."""
+
 import cv2
 import numpy as np
 import pytest
