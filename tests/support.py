@@ -128,7 +128,7 @@ def write_video(path, frames, times=None, rotation=0):
             stream.set_display_rotation(rotation)
         for index, pixels in enumerate(frames):
             if not index:
-                stream.height, stream.width = pixels.shape[:2]
+                stream.codec_context.height, stream.codec_context.width = pixels.shape[:2]
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), "rgb24")
             frame.pts, frame.time_base = times[index] if times else round(index * 1000 / 30), Fraction(1, 1000)
             container.mux(stream.encode(frame))

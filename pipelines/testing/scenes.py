@@ -16,8 +16,8 @@ from recon.pipelines.catalogue import installed
 from recon.pipelines.context import RunContext, Setup
 from recon.pipelines.defaults import DEFAULT_TOOLS
 from recon.plugins.common.formats.colmap_reading import read_model
+from recon.plugins.source.known_views import model_rows
 from recon.plugins.source.rendered import Rendered
-from recon.plugins.source.sensors import model_rows
 
 MIN_POSE_SCORE = 75
 """The `score_poses` that a stage must exceed. Poses in a wrong convention score near 0."""

@@ -15,7 +15,7 @@ from recon.pipelines.testing.rough import FOCAL_ERROR_FRACTION, perturb_depth, p
 from recon.plugins.common.formats.colmap_reading import read_model
 from recon.plugins.common.local_models.covisibility import measure_covisibility
 from recon.plugins.common.local_models.depth_grids import GRID_SIDE, fill_depth_grid, resample_grids
-from recon.plugins.source.sensors import match_views_by_name
+from recon.plugins.source.known_views import match_views_by_name
 
 _MIN_COVISIBILITY = 0.03  # views that overlap less than this get unrelated frames
 _FRAME_ROTATION_STD_RAD = 2  # about each axis, so that a frame's orientation is arbitrary

@@ -17,10 +17,10 @@ from recon.geometry.arrays import norm, spaced_indices
 from recon.geometry.graphs import pairs_apart
 from recon.geometry.poses import centres_of, transform
 from recon.plugins.common.images.reading import pixel_grid
+from recon.plugins.common.local_models.covisibility import sample_pixels
 from recon.plugins.common.mapping.correspondences import Correspondences
 from recon.plugins.common.mapping.incremental import MATCHES_PER_PAIR, reconstruct_incrementally
 from recon.plugins.common.pairs.two_view_geometry import group_matches
-from recon.plugins.common.verification.inference import sample_pixels
 
 log = logging.getLogger(__name__)
 
@@ -136,7 +136,7 @@ def _sample_groups(scene: Scene) -> Iterator[Group]:
 def _score_group(context: Context, group: Group) -> dict[str, float]:
     """Return the agreement of each view that the group's model can test, by the view's name."""
     agreements = {}
-    triangulated = context.remember("matcher", _triangulate_depth, group)
+    triangulated = context.remember(_triangulate_depth, group)
     for row, (pixels, depth) in enumerate(triangulated):
         view = group.views[row]
         agreement = _score_view(context, view, pixels / group.views.size[row], depth)
@@ -151,8 +151,8 @@ def _triangulate_depth(context: Context, group: Group) -> list[tuple[Array, Arra
     matched = [row for row, geometry in enumerate(geometries) if len(geometry)]
     if len(matched) < _MIN_MODEL_VIEWS - 1:
         return []
-    correspondences = Correspondences.of(group.pairs[matched], [geometries[row] for row in matched])
-    bundle = reconstruct_incrementally(correspondences.thin(MATCHES_PER_PAIR), group.cameras, group.views.camera)
+    correspondences = Correspondences.from_geometries(group.pairs[matched], [geometries[row] for row in matched])
+    bundle = reconstruct_incrementally(correspondences.subsample(MATCHES_PER_PAIR), group.cameras, group.views.camera)
     if bundle is None or bundle.registered.sum() < _MIN_MODEL_VIEWS:
         return []
     with_all_matches = correspondences.triangulate(bundle)[0]

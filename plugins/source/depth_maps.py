@@ -47,9 +47,11 @@ def account_for_depth_maps(scene: Scene, context: Context) -> Scene:
 
 def _find_files(context: Context, views: list[View], folder: Path) -> dict[str, Path]:
     """Return the depth file of each view that has one, by the view's name."""
+    tool = context.tool("depth")
+    assert isinstance(tool, ReadsDepthFiles)
     files = {}
     for view in views:
-        if file := context.tool("depth").find_file(view):
+        if file := tool.find_file(view):
             files[view.name] = file.absolute()
     if not files:
         stem = Path(views[0].name).with_suffix("").as_posix()
@@ -76,12 +78,13 @@ def _add_to_inventory(
 
 def _find_defect_cached(context: Context, view: View) -> str:
     # The cache knows a view by its content alone, but it is the name that chooses the map.
-    return context.remember("depth", _find_defect, view, view.name)
+    return context.remember(_find_defect, view, view.name)
 
 
 def _find_defect(context: Context, view: View, name: str) -> str:
     """Return `_EMPTY`, `_CONSTANT`, or an empty string for a usable map."""
     measured = context.tool("depth").measured(view)
+    assert measured is not None
     valid = measured.depth[measured.confidence > 0]
     if not valid.size:
         return _EMPTY

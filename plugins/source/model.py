@@ -56,12 +56,12 @@ class Model(Auto):
 
         model = _build_local_model(scene, context, rows, cloud)
         covisible = find_covisible_pairs(model, [np.arange(len(rows))])
-        covisible = covisible.select(best_of_each_pair(covisible.pairs, covisible.share))
+        covisible = covisible.select(best_of_each_pair(covisible.pairs, covisible.fraction))
         if len(cloud) or len(scene.tracks):
             check_depth_against_points(scene, context, model)
         else:
             check_depth_against_poses(scene, model, covisible.pairs)
-        edges = Edges.of(np.sort(rows[covisible.pairs], axis=1), covisible.share, local=0)
+        edges = Edges.of(np.sort(rows[covisible.pairs], axis=1), covisible.fraction, local=0)
         return scene.replace(locals=(model,), edges=edges, inputs=inputs)
 
 

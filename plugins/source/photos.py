@@ -81,7 +81,7 @@ def inspect_photo(context: Context, path: Path) -> Photo | str:
             if reason := explain_unusable_size(image.size):
                 return reason
             photo = _read_metadata(key, image)
-            pixel_fields = context.remember(None, _inspect_pixels, _OpenImage(key, image))
+            pixel_fields = context.remember(_inspect_pixels, _OpenImage(key, image))
             return photo.replace(**pixel_fields)
     except READ_ERRORS as error:
         return f"it cannot be read: {getattr(error, 'strerror', None) or str(error).strip()}"

@@ -14,7 +14,7 @@ from recon.core import Cameras
 from recon.geometry.poses import invert
 from recon.plugins.common.formats.ply import read_points
 from recon.plugins.source.rendered import Rendered
-from recon.plugins.source.rendered.drawing import draw, photographed
+from recon.plugins.source.rendered.drawing import draw, simulate_sensor
 
 EXPORTS = ["splat", "nerfstudio", "openmvs", "ply", "tum", "kitti", "colmap-text"]
 
@@ -26,7 +26,7 @@ def out(tmp_path_factory):
     room, poses = Rendered(views=8).layout()
     for index, pose in enumerate(poses):
         image = draw(room, Cameras.known((480, 360), [430, 430, 247, 174, -0.1]), pose)[0]
-        image = Image.fromarray(np.rot90(photographed(image, 1, 0.6, 0, np.random.default_rng(index))))
+        image = Image.fromarray(np.rot90(simulate_sensor(image, 1, 0.6, 0, np.random.default_rng(index))))
         exif = Image.Exif()
         exif[274] = 6
         (folder / f"día {index // 4}").mkdir(exist_ok=True)

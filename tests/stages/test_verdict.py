@@ -11,7 +11,7 @@ from recon.geometry import linear
 from recon.geometry.solver import NormalEquations
 from recon.pipelines.testing import running_on
 from recon.plugins.source.rendered import Rendered
-from recon.plugins.source.rendered.drawing import draw, photographed
+from recon.plugins.source.rendered.drawing import draw, simulate_sensor
 
 
 def render_with_barrel_distortion(folder, **options):
@@ -19,7 +19,7 @@ def render_with_barrel_distortion(folder, **options):
     room, poses = Rendered(**options).layout()
     for index, pose in enumerate(poses):
         image = draw(room, Cameras.known((480, 360), [432, 432, 240, 180, -0.1]), pose)[0]
-        pixels = photographed(image, 2, 0.6, 0.2, np.random.default_rng(index))
+        pixels = simulate_sensor(image, 2, 0.6, 0.2, np.random.default_rng(index))
         Image.fromarray(pixels).save(folder / f"{index:06d}.jpg", quality=90)
     return poses
 

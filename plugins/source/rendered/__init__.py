@@ -32,6 +32,7 @@ class Rendered(Source):
     to the output folder."""
 
     files = tuple(f"truth/{name}" for name in MODEL_FILES)
+    makes_own_input = True
 
     views: Annotated[int, Ge(2), Le(MAX_VIEWS)] = 16
     """The number of images."""
@@ -67,7 +68,7 @@ class Rendered(Source):
         tasks = [
             (self, _nearby_quads(room, pose), pose, index, cache / names[index]) for index, pose in enumerate(poses)
         ]
-        keys = context.map("rendering", _render_view, tasks)
+        keys = context.map("rendering", _render_view, tasks, count=self.views)
 
         paths = [context.staging / "images" / name for name in names]
         for path in paths:
