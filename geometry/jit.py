@@ -46,6 +46,8 @@ class _Kernel:
     def _compiled(self) -> Any:
         import numba
 
+        import recon.geometry.simd_lowering  # noqa: F401
+
         _announce_compiling()
         # Without numba's runtime a kernel cannot allocate, but neither does it count references at every call.
         compiled = numba.njit(self._function, nogil=True, fastmath=_FAST_MATH, error_model="numpy", _nrt=False)

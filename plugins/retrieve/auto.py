@@ -1,4 +1,4 @@
-"""Retrieval that suits the scene."""
+"""Retrieval that suits the size of the scene."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -8,21 +8,24 @@ from annotated_types import Ge
 
 from recon.core import Context, Retriever, Scene
 from recon.geometry.graphs import pairs_apart
-from recon.plugins.retrieve.search import find_most_similar, match_preemptively, vlad_descriptors
-from recon.plugins.retrieve.simple import Exhaustive, gps_pairs
+from recon.plugins.retrieve.candidates import find_most_similar, match_preemptively
+from recon.plugins.retrieve.simple import Exhaustive, find_gps_pairs
+from recon.plugins.retrieve.vlad import compute_vlad
 
 
 @dataclass(frozen=True)
 class Auto(Retriever):
-    """All pairs of a small scene; otherwise neighbours by VLAD, GPS and name order. A quick match scores them."""
+    """Takes all the pairs of a small scene, and otherwise each view's neighbours by VLAD, by GPS and by name.
+    Preemptive matching then scores them."""
 
     neighbours: Annotated[int, Ge(1)] = 24
-    """Candidates for each view from VLAD. A scene of up to three times as many views is searched whole."""
+    """The number of candidates for each view from VLAD. A scene of up to three times as many views is small."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
         views = scene.views
         if len(views) <= 3 * self.neighbours:
             return Exhaustive().run(scene, context)
-        alike = find_most_similar(vlad_descriptors(views, context), self.neighbours).pairs
-        pairs = np.concatenate([alike, gps_pairs(views, self.neighbours // 2), pairs_apart(len(views), (1, 2, 3))])
-        return match_preemptively(scene, context, pairs, self.neighbours)
+        by_vlad = find_most_similar(compute_vlad(views, context), self.neighbours).pairs
+        by_gps = find_gps_pairs(views, self.neighbours // 2)
+        by_name = pairs_apart(len(views), (1, 2, 3))
+        return match_preemptively(scene, context, np.concatenate([by_vlad, by_gps, by_name]), self.neighbours)

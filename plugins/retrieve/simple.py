@@ -10,55 +10,53 @@ from annotated_types import Ge
 from recon.core import Array, Context, InputError, Retriever, Scene, Views
 from recon.geometry.geodesy import to_earth_centred
 from recon.geometry.graphs import pairs_apart
-from recon.plugins.retrieve.search import match_preemptively
+from recon.plugins.retrieve.candidates import match_preemptively
 
-_MOST_EXHAUSTIVE = 2000
+_MAX_EXHAUSTIVE_VIEWS = 2000
 
 
 @dataclass(frozen=True)
 class Exhaustive(Retriever):
-    """Every pair, scored by a quick match. Its time grows with the square of the views."""
+    """Scores every pair by preemptive matching. Its time grows with the square of the number of views."""
 
     neighbours: Annotated[int, Ge(1)] = 64
-    """Candidates kept for each view."""
+    """The number of candidates that each view keeps."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
-        if len(scene.views) > _MOST_EXHAUSTIVE:
-            raise InputError(f"retrieve.exhaustive takes at most {_MOST_EXHAUSTIVE} views. Use retrieve=auto.")
-        return match_preemptively(
-            scene, context, np.column_stack(np.triu_indices(len(scene.views), 1)), self.neighbours
-        )
+        if len(scene.views) > _MAX_EXHAUSTIVE_VIEWS:
+            raise InputError(f"retrieve.exhaustive takes at most {_MAX_EXHAUSTIVE_VIEWS} views. Use retrieve=auto.")
+        pairs = np.column_stack(np.triu_indices(len(scene.views), 1))
+        return match_preemptively(scene, context, pairs, self.neighbours)
 
 
 @dataclass(frozen=True)
 class Sequence(Retriever):
-    """The views just before and after, in name order."""
+    """Pairs each view with those just before and after it, in name order."""
 
     window: Annotated[int, Ge(1)] = 10
-    """Views on each side."""
+    """The number of views on each side."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
-        return match_preemptively(
-            scene, context, pairs_apart(len(scene.views), range(1, self.window + 1)), 2 * self.window
-        )
+        pairs = pairs_apart(len(scene.views), range(1, self.window + 1))
+        return match_preemptively(scene, context, pairs, 2 * self.window)
 
 
 @dataclass(frozen=True)
 class Gps(Retriever):
-    """The views taken nearest, by their GPS positions."""
+    """Pairs each view with those taken nearest to it, by their GPS positions."""
 
     neighbours: Annotated[int, Ge(1)] = 24
-    """Candidates for each view."""
+    """The number of candidates for each view."""
 
     def run(self, scene: Scene, context: Context) -> Scene:
-        pairs = gps_pairs(scene.views, self.neighbours)
+        pairs = find_gps_pairs(scene.views, self.neighbours)
         if not len(pairs):
             raise InputError("retrieve.gps needs GPS positions in the photos' EXIF data, and found none.")
         return match_preemptively(scene, context, pairs, self.neighbours)
 
 
-def gps_pairs(views: Views, neighbours: int) -> Array:
-    """Each located view with its nearest."""
+def find_gps_pairs(views: Views, neighbours: int) -> Array:
+    """(m, 2) pairs of each view that has a GPS position with its nearest `neighbours`."""
     located = np.flatnonzero(np.isfinite(views.gps[:, 0]))
     if len(located) < 2:
         return np.empty((0, 2), np.int64)

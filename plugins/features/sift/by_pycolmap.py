@@ -10,25 +10,27 @@ from recon.core import Array, Features
 from recon.geometry.arrays import unit
 from recon.plugins.common.descriptors.matching import quantized
 from recon.plugins.common.formats.colmap_reading import quiet_pycolmap
+from recon.plugins.features.sift.detection import make_features
 
-_OWNER = ThreadPoolExecutor(1)  # a GPU's extractor belongs to the thread that made it
+BASE_SIGMA = 1.6
+"""The blur of each octave's first level, in its own pixels."""
+_EXTRACTOR_THREAD = ThreadPoolExecutor(1)  # a GPU's extractor belongs to the thread that made it
 
 
 def detect(image: Array, mask: Array | None, count: int, threshold: float) -> Features:
-    """As `detection.detect`."""
-    keypoints, descriptors = _OWNER.submit(
-        lambda: _extractor(count, threshold).extract_from_uint8_array(image)
-    ).result()
+    """Detect and describe features, with the arguments of `detection.detect`."""
+    extraction = _EXTRACTOR_THREAD.submit(lambda: _make_extractor(count, threshold).extract_from_uint8_array(image))
+    keypoints, descriptors = extraction.result()
     table = np.array([(each.x, each.y, each.compute_scale()) for each in keypoints]).reshape(-1, 3)
-    rows = np.argsort(-table[:, 2], kind="stable")
+    described = quantized(unit(descriptors.data.astype(np.float32).reshape(-1, 128)))
     if mask is not None:
-        rows = rows[mask[tuple(np.clip(table[rows, 1::-1], 0, np.subtract(mask.shape, 1)).astype(int).T)]]
-    size, described = table[rows, 2], quantized(unit(descriptors.data.astype(np.float32).reshape(-1, 128)[rows]))
-    return Features(table[rows, :2], described, 2 * size, 0.2 + 0.08 * size, np.arange(len(rows)))
+        rows, columns = np.clip(table[:, 1::-1], 0, np.subtract(mask.shape, 1)).astype(int).T
+        table, described = table[mask[rows, columns]], described[mask[rows, columns]]
+    return make_features(table[:, :2], table[:, 2], described, BASE_SIGMA)
 
 
 @cache
-def _extractor(count: int, threshold: float) -> Any:
+def _make_extractor(count: int, threshold: float) -> Any:
     pycolmap = quiet_pycolmap()
     sift = {"max_num_features": count, "first_octave": 0, "num_octaves": 6, "peak_threshold": threshold}
     return pycolmap.FeatureExtractor.create(pycolmap.FeatureExtractionOptions(sift=sift))

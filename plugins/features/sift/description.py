@@ -1,4 +1,4 @@
-"""Orientations and descriptors, from a small resampled patch around each keypoint."""
+"""SIFT orientations and RootSIFT descriptors, from a small resampled patch around each keypoint."""
 
 import math
 
@@ -6,142 +6,203 @@ import numpy as np
 
 from recon.core import Array
 from recon.geometry.jit import kernel
-from recon.plugins.common.descriptors.matching import quantized
+from recon.geometry.simd import FLOAT_LANES, allocate, broadcast, load, maximum, minimum, store, sum_lanes
+from recon.plugins.common.descriptors.matching import DESCRIPTOR_NORM
+from recon.plugins.features.sift.scale_space import Octave
 
-_SPACING = 0.75  # between samples, in units of the keypoint's sigma
-_SIDE = 20  # gradient samples across a descriptor: four cells of four, and half a cell on either side
-_STRIDE = _SIDE + 2
-_DISC = 13  # samples across the patch that gives the orientation
-_BINS = 36
+_GRADIENTS = FLOAT_LANES  # along each side of a descriptor's patch, so that a row of them is one vector
+_PATCH_SIDE = _GRADIENTS + 2
+_CELL_SIGMAS = 3.0  # the side of each of a descriptor's 4 x 4 cells, in units of the keypoint's scale
+_PATCH_SPACING_SIGMAS = 0.9
+_MAX_BIN = 0.2  # of a descriptor's length, so that no strong edge dominates it
+
+_ORIENTATION_SIDE = 11  # the samples along each side of the patch that gives the orientation
+_ORIENTATION_SPACING_SIGMAS = 0.9
+_ORIENTATION_WINDOW_SIGMAS = 1.5
+_ORIENTATION_BINS = 36
+_MIN_SECOND_PEAK = 0.8  # of the highest peak, for a second orientation
 
 
-def _pooling() -> Array:
-    """How much each sample counts in each of the four cells along one axis."""
-    position = (np.arange(_SIDE) - (_SIDE - 1) / 2) / 4
+def _pooling_weights() -> Array:
+    """(4, gradients) how much each gradient counts in each of the four cells along one axis."""
+    position = (np.arange(_GRADIENTS) - (_GRADIENTS - 1) / 2) * _PATCH_SPACING_SIGMAS / _CELL_SIGMAS
     tents = np.maximum(1 - np.abs(position - np.arange(-1.5, 2)[:, None]), 0)
     return (tents * np.exp(-(position**2) / 8)).astype(np.float32)
 
 
-def _window() -> Array:
+def _orientation_weights() -> Array:
     """How much each gradient counts toward the orientation, row after row. Those that would span two rows do not."""
-    weights = np.exp(-0.5 * ((np.arange(1, _DISC - 1) - _DISC // 2) * _SPACING / 1.5) ** 2)
+    position = (np.arange(1, _ORIENTATION_SIDE - 1) - _ORIENTATION_SIDE // 2) * _ORIENTATION_SPACING_SIGMAS
+    weights = np.exp(-0.5 * (position / _ORIENTATION_WINDOW_SIGMAS) ** 2)
     return np.outer(weights, np.append(weights, [0, 0])).ravel()[:-2].astype(np.float32)
 
 
-_POOLING, _WINDOW = _pooling(), _window()
+_POOLING = _pooling_weights()
+_CELL_WEIGHTS = np.einsum("ab,cx->axbc", np.eye(4, dtype=np.float32), _POOLING).reshape(4, _GRADIENTS, 16).copy()
+"""For a row of cells and a column of gradients, the weight in each of the 16 cells."""
+_ORIENTATION_WEIGHTS = _orientation_weights()
 
 
-def describe(levels: Array, keypoints: Array) -> tuple[Array, Array]:
-    """For rows of x, y, level and sigma in one octave: the row that each descriptor belongs to, and the descriptors."""
-    flat, width = levels.reshape(len(levels), -1), levels.shape[2]
-    work, corners = np.zeros((3, _STRIDE * _STRIDE + 2), np.float32), np.empty(_STRIDE * _STRIDE, np.uint32)
+def describe_keypoints(octave: Octave, keypoints: Array) -> tuple[Array, Array]:
+    """Describe (n, 4) keypoints of one octave, given by x, y, level and scale, at one or two orientations each.
+
+    Returns the (m,) row of each descriptor's keypoint, and the (m, 128) int8 descriptors.
+    """
+    levels, width = octave.levels, octave.width
+    patch = np.zeros((3, _PATCH_SIDE**2 + 2), np.float32)
+    corners = np.empty(_PATCH_SIDE**2, np.uint32)
     angles = np.full((len(keypoints), 2), np.nan)
-    _orient(flat, width, keypoints, work, corners, np.empty((2, _BINS)), angles)
-    source, _ = np.nonzero(np.isfinite(angles))
-    histograms = np.zeros((len(source), 128), np.float32)
-    channels, pooled = np.empty((8, _SIDE * _STRIDE), np.float32), np.empty((8, _STRIDE), np.float32)
-    _pool(flat, width, keypoints[source], angles[np.isfinite(angles)], work, corners, channels, pooled, histograms)
-    np.minimum(histograms, 0.2 * np.sqrt(np.einsum("ij,ij->i", histograms, histograms))[:, None], out=histograms)
-    histograms /= histograms.sum(1, keepdims=True) + 1e-20
-    return source, quantized(np.sqrt(histograms))
+    _find_orientations(levels, width, keypoints, patch, corners, np.empty((2, _ORIENTATION_BINS)), angles)
+
+    found = np.isfinite(angles)
+    source = np.nonzero(found)[0]
+    descriptors = np.empty((len(source), 128), np.int8)
+    pooled = allocate((4, 8, _GRADIENTS), np.float32)
+    histogram = allocate((128,), np.float32)
+    _describe(levels, width, keypoints[source], angles[found], patch, corners, pooled, histogram, descriptors)
+    return source, descriptors
 
 
 @kernel
-def _sample(levels: Array, width: int, keypoint: Array, angle: float, side: int, work: Array, corners: Array) -> None:
-    """A rotated square of bilinear samples into `work[0]`, row after row. Each of `levels` is one line of pixels.
+def _sample_patch(
+    levels: Array, width: int, keypoint: Array, angle: float, spacing: float, side: int, patch: Array, corners: Array
+) -> None:
+    """Write a rotated square of bilinear samples into `patch[0]`, row after row. Its other rows are scratch space.
 
-    The places are found in a loop of their own, in single precision, so that it is vectorised.
+    The positions are found in a loop of their own, in single precision, so that it is vectorised.
     """
-    single, image, step = np.float32, levels[int(keypoint[2])], keypoint[3] * _SPACING
+    single = np.float32
+    height, stride = levels.shape[1:]
     x, y, half = single(keypoint[0]), single(keypoint[1]), single((side - 1) / 2)
-    across, down = single(step * math.cos(angle)), single(step * math.sin(angle))
-    right, bottom = single(width - 1.01), single(len(image) // width - 1.01)
+    across = single(keypoint[3] * spacing * math.cos(angle))
+    down = single(keypoint[3] * spacing * math.sin(angle))
+    right, bottom = single(width - 1.01), single(height - 1.01)
     for n in range(side * side):
         row = single(np.int32((single(n) + single(0.5)) / single(side)))
-        column, row = single(n) - row * single(side) - half, row - half
+        column = single(n) - row * single(side) - half
+        row -= half
         u = min(max(x + column * across - row * down, single(0)), right)
         v = min(max(y + column * down + row * across, single(0)), bottom)
-        corners[n] = np.int32(v) * np.int32(width) + np.int32(u)
-        work[1, n], work[2, n] = u - single(np.int32(u)), v - single(np.int32(v))
+        corners[n] = np.int32(v) * np.int32(stride) + np.int32(u)
+        patch[1, n] = u - single(np.int32(u))
+        patch[2, n] = v - single(np.int32(v))
+    pixels, one = levels[int(keypoint[2]), 0], np.uint64(1)  # the rows after the first follow it in memory
     for n in range(side * side):
-        i, j, one = np.uint64(corners[n]), np.uint64(corners[n]) + np.uint64(width), np.uint64(1)
-        top = image[i] + work[1, n] * (image[i + one] - image[i])
-        under = image[j] + work[1, n] * (image[j + one] - image[j])
-        work[0, n] = top + work[2, n] * (under - top)
+        upper = np.uint64(corners[n])
+        lower = upper + np.uint64(stride)
+        top = pixels[upper] + patch[1, n] * (pixels[upper + one] - pixels[upper])
+        under = pixels[lower] + patch[1, n] * (pixels[lower + one] - pixels[lower])
+        patch[0, n] = top + patch[2, n] * (under - top)
 
 
 @kernel
-def _orient(
-    levels: Array, width: int, keypoints: Array, work: Array, corners: Array, votes: Array, angles: Array
+def _find_orientations(
+    levels: Array, width: int, keypoints: Array, patch: Array, corners: Array, votes: Array, angles: Array
 ) -> None:
-    single, patch, places, weights = np.float32, work[0], work[1], work[2]
+    """Write each keypoint's dominant gradient direction in radians, and a second one if that is nearly as strong."""
+    single, side, bins = np.float32, _ORIENTATION_SIDE, _ORIENTATION_BINS
+    samples, directions, magnitudes = patch[0], patch[1], patch[2]
     for k in range(len(keypoints)):
-        _sample(levels, width, keypoints[k], 0.0, _DISC, work, corners)
-        for i in range(len(_WINDOW)):
-            gx, gy = patch[i + _DISC + 2] - patch[i + _DISC], patch[i + 2 * _DISC + 1] - patch[i + 1]
-            # The angle in turns, from a polynomial that is good to a quarter of a degree.
+        _sample_patch(levels, width, keypoints[k], 0.0, _ORIENTATION_SPACING_SIGMAS, side, patch, corners)
+        for i in range(len(_ORIENTATION_WEIGHTS)):
+            gx = samples[i + side + 2] - samples[i + side]
+            gy = samples[i + 2 * side + 1] - samples[i + 1]
+            # The direction as a fraction of the circle, from a polynomial that is good to a quarter of a degree.
             slope = min(abs(gx), abs(gy)) / (max(abs(gx), abs(gy)) + single(1e-20))
-            turn = slope * (single(0.125) + single(0.0434) * (single(1) - slope))
-            turn = single(0.25) - turn if abs(gy) > abs(gx) else turn
-            turn = single(0.5) - turn if gx < 0 else turn
-            places[i] = (single(1) - turn if gy < 0 else turn) * single(_BINS)
-            weights[i] = np.sqrt(gx * gx + gy * gy) * _WINDOW[i]
-        for b in range(_BINS):
+            fraction = slope * (single(0.125) + single(0.0434) * (single(1) - slope))
+            fraction = single(0.25) - fraction if abs(gy) > abs(gx) else fraction
+            fraction = single(0.5) - fraction if gx < 0 else fraction
+            directions[i] = (single(1) - fraction if gy < 0 else fraction) * single(bins)
+            magnitudes[i] = np.sqrt(gx * gx + gy * gy) * _ORIENTATION_WEIGHTS[i]
+
+        # Negative indices wrap round the histogram.
+        for b in range(bins):
             votes[0, b] = 0
-        for i in range(len(_WINDOW)):
-            b = min(int(places[i]), _BINS - 1)
-            votes[0, b] += weights[i] * (b + 1 - places[i])
-            votes[0, b + 1 - _BINS] += weights[i] * (places[i] - b)
-        for b in range(_BINS):  # negative indices wrap round
-            near = votes[0, b - 1] + votes[0, b + 1 - _BINS]
-            votes[1, b] = 6 * votes[0, b] + 4 * near + votes[0, b - 2] + votes[0, b + 2 - _BINS]
+        for i in range(len(_ORIENTATION_WEIGHTS)):
+            b = min(int(directions[i]), bins - 1)
+            votes[0, b] += magnitudes[i] * (b + 1 - directions[i])
+            votes[0, b + 1 - bins] += magnitudes[i] * (directions[i] - b)
+        for b in range(bins):
+            beside = votes[0, b - 1] + votes[0, b + 1 - bins]
+            votes[1, b] = 6 * votes[0, b] + 4 * beside + votes[0, b - 2] + votes[0, b + 2 - bins]
+
         best = second = 0.0
-        for b in range(_BINS):
-            before, here, after = votes[1, b - 1], votes[1, b], votes[1, b + 1 - _BINS]
+        for b in range(bins):
+            before, here, after = votes[1, b - 1], votes[1, b], votes[1, b + 1 - bins]
             if here > before and here >= after and here > second:
-                angle = (b + 0.5 * (before - after) / (before - 2 * here + after)) * 2 * math.pi / _BINS
+                angle = (b + 0.5 * (before - after) / (before - 2 * here + after)) * 2 * math.pi / bins
                 if here > best:
-                    best, second, angles[k, 0], angles[k, 1] = here, best, angle, angles[k, 0]
+                    second, angles[k, 1] = best, angles[k, 0]
+                    best, angles[k, 0] = here, angle
                 else:
                     second, angles[k, 1] = here, angle
-        if second < 0.8 * best:
+        if second < _MIN_SECOND_PEAK * best:
             angles[k, 1] = np.nan
 
 
 @kernel
-def _pool(
+def _describe(
     levels: Array,
     width: int,
     keypoints: Array,
     angles: Array,
-    work: Array,
+    patch: Array,
     corners: Array,
-    channels: Array,
     pooled: Array,
-    out: Array,
+    histogram: Array,
+    descriptors: Array,
 ) -> None:
-    zero, root, patch = np.float32(0), np.float32(math.sqrt(2)), work[0]
+    """Write each keypoint's descriptor: for each of eight gradient directions, the 4 x 4 cells."""
     for k in range(len(keypoints)):
-        _sample(levels, width, keypoints[k], angles[k], _STRIDE, work, corners)
-        for i in range(_SIDE * _STRIDE):
-            # A gradient is the sum of its parts along the two nearest of eight directions: no angle is needed.
-            gx, gy = patch[i + _STRIDE + 2] - patch[i + _STRIDE], patch[i + 2 * _STRIDE + 1] - patch[i + 1]
-            channels[0, i], channels[4, i] = max(gx - abs(gy), zero), max(-gx - abs(gy), zero)
-            channels[2, i], channels[6, i] = max(gy - abs(gx), zero), max(-gy - abs(gx), zero)
-            channels[1, i], channels[5, i] = root * max(min(gx, gy), zero), root * max(min(-gx, -gy), zero)
-            channels[3, i], channels[7, i] = root * max(min(-gx, gy), zero), root * max(min(gx, -gy), zero)
+        _sample_patch(levels, width, keypoints[k], angles[k], _PATCH_SPACING_SIGMAS, _PATCH_SIDE, patch, corners)
+        _pool_rows(patch[0], pooled)
+
+        squares = broadcast(np.float32(0))
+        for direction in range(8):
+            cells = broadcast(np.float32(0))
+            for cell_row in range(4):
+                for column in range(_GRADIENTS):
+                    cells += load(_CELL_WEIGHTS, (cell_row, column, 0)) * pooled[cell_row, direction, column]
+            store(histogram, 16 * direction, cells)
+            squares += cells * cells
+
+        limit = np.float32(_MAX_BIN) * np.sqrt(sum_lanes(squares))
+        total = np.float32(1e-20)
+        for i in range(128):
+            histogram[i] = min(histogram[i], limit)
+            total += histogram[i]
+        for i in range(128):
+            root = np.sqrt(histogram[i] / total) * np.float32(DESCRIPTOR_NORM)
+            descriptors[k, i] = min(np.int32(root + np.float32(0.5)), np.int32(127))
+
+
+@kernel
+def _pool_rows(samples: Array, pooled: Array) -> None:
+    """Sum a patch's gradients down each column, for each row of cells and each of eight directions."""
+    zero = broadcast(np.float32(0))
+    for cell_row in range(4):
+        for direction in range(8):
+            store(pooled, (cell_row, direction, 0), zero)
+    for row in range(_GRADIENTS):
+        centre = (row + 1) * _PATCH_SIDE + 1
+        gx = load(samples, centre + 1) - load(samples, centre - 1)
+        gy = load(samples, centre + _PATCH_SIDE) - load(samples, centre - _PATCH_SIDE)
+        left, up = zero - gx, zero - gy
+        size_x, size_y = maximum(gx, left), maximum(gy, up)
+        # A gradient is the sum of its parts along the two nearest directions, so no angle is needed.
+        parts = (
+            gx - size_y,
+            minimum(gx, gy) * math.sqrt(2),
+            gy - size_x,
+            minimum(left, gy) * math.sqrt(2),
+            left - size_y,
+            minimum(left, up) * math.sqrt(2),
+            up - size_x,
+            minimum(gx, up) * math.sqrt(2),
+        )
         for cell_row in range(4):
-            for channel in range(8):
-                for column in range(_SIDE):
-                    total = zero
-                    for row in range(8):
-                        total += (
-                            _POOLING[cell_row, 4 * cell_row + row]
-                            * channels[channel, np.uint32((4 * cell_row + row) * _STRIDE + column)]
-                        )
-                    pooled[channel, column] = total
-                for cell in range(4):
-                    total = zero
-                    for column in range(8):
-                        total += _POOLING[cell, 4 * cell + column] * pooled[channel, 4 * cell + column]
-                    out[k, (cell_row * 4 + cell) * 8 + channel] = total
+            weight = _POOLING[cell_row, row]
+            if weight > 0:
+                for direction in range(8):
+                    at = (cell_row, direction, 0)
+                    store(pooled, at, load(pooled, at) + maximum(parts[direction], zero) * weight)

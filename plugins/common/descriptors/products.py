@@ -1,10 +1,12 @@
-"""The one loop that numba does not vectorise well by itself: a product of 8-bit matrices with its best two kept.
+"""All the dot products between two sets of 8-bit descriptors, keeping only the two largest of each row and column.
 
-It is written in LLVM's vector operations. Importing this module imports numba.
+The inner tile is written in LLVM's vector operations, to use the processor's instruction for dot products of bytes.
+Importing this module imports numba.
 """
 
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -12,15 +14,56 @@ from numba.extending import intrinsic
 
 from recon.geometry.arrays import Array
 from recon.geometry.jit import kernel
+from recon.geometry.simd import allocate
 
-ROWS, COLUMNS = 4, 32
+_ROWS = 4  # of a tile
+_COLUMNS = 32  # of a tile, and of a block of the second set
 _LANES = 16
-_STRETCH = 64  # blocks, so that their descriptors stay in the cache
+_BLOCKS_IN_CACHE = 64  # that every row is multiplied by before the next ones are read
 _INT = ir.IntType(32)
 _INTS, _SHORTS = ir.VectorType(_INT, _LANES), ir.VectorType(ir.IntType(16), 2 * _LANES)
 
 
-def _pick(builder: Any, vector: Any, lanes: Any) -> Any:
+def find_two_best(first: Array, second: Array) -> tuple[Array, Array]:
+    """Find the largest dot products between (n, d) and (k, d) int8 descriptors. Negative ones count as zero.
+
+    Returns two int32 arrays, each padded at the end: (2, n) the two largest of each descriptor of `first`, and
+    (3, k) those of each descriptor of `second` with the row of `first` that gave the largest.
+    """
+    first, second = np.ascontiguousarray(first), np.ascontiguousarray(second)
+    words = first.shape[1] // 4
+    left = np.empty((-(-len(first) // _ROWS) * _ROWS, words), np.int32)
+    right = allocate((-(-len(second) // _COLUMNS), words + 1, _COLUMNS), np.int32)
+    by_row = np.zeros((2, len(left)), np.int32)
+    by_column = np.zeros((3, len(right) * _COLUMNS), np.int32)
+    _arrange(first.view(np.int32), second, second.view(np.int32), left, right)
+    _multiply(left, right, np.zeros((_ROWS, _COLUMNS), np.int32), by_row, by_column)
+    return by_row, by_column
+
+
+@kernel
+def _arrange(first_words: Array, second: Array, second_words: Array, left: Array, right: Array) -> None:
+    """Lay the descriptors out for `_multiply`, padded with zeros.
+
+    The instruction takes one side unsigned, so 128 is added to each byte of `left`. That adds a constant to each
+    column, which the last line of `right` takes off again.
+    """
+    words = left.shape[1]
+    for row in range(len(left)):
+        for word in range(words):
+            left[row, word] = (first_words[row, word] if row < len(first_words) else 0) ^ 0x80808080
+    for column in range(len(right) * _COLUMNS):
+        block, lane = column // _COLUMNS, column % _COLUMNS
+        total = np.int32(0)
+        if column < len(second):
+            for i in range(second.shape[1]):
+                total = np.int32(total + second[column, i])
+        for word in range(words):
+            right[block, word, lane] = second_words[column, word] if column < len(second) else 0
+        right[block, words, lane] = -128 * total
+
+
+def _shuffle(builder: Any, vector: Any, lanes: Any) -> Any:
     return builder.shuffle_vector(vector, vector, ir.Constant(_INTS, list(lanes)))
 
 
@@ -36,7 +79,7 @@ def _add_products(context: Any, builder: Any, total: Any, unsigned: Any, signed:
     for left, right in (high, [builder.shl(vector, eight) for vector in high]):
         factors = builder.sext(builder.lshr(left, eight), wide), builder.sext(builder.ashr(right, eight), wide)
         products = builder.mul(*factors)
-        total = builder.add(total, builder.add(*(_pick(builder, products, range(i, 2 * _LANES, 2)) for i in (0, 1))))
+        total = builder.add(total, builder.add(*(_shuffle(builder, products, range(i, 2 * _LANES, 2)) for i in (0, 1))))
     return total
 
 
@@ -52,7 +95,7 @@ def _keep_two(builder: Any, score: Any, best: Any, second: Any) -> Any:
 
 @intrinsic
 def _tile(_: Any, left: Any, right: Any, by_lane: Any, by_column: Any, row: Any, block: Any) -> Any:
-    """Multiply ROWS rows of `left` by one block of `right`, and keep the best products of each row and column."""
+    """Multiply _ROWS rows of `left` by one block of `right`, and keep the best products of each row and column."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         arrays = (context.make_array(signature.args[i])(context, builder, arguments[i]) for i in range(4))
@@ -69,36 +112,36 @@ def _tile(_: Any, left: Any, right: Any, by_lane: Any, by_column: Any, row: Any,
             return builder.load(at(right, line, index(start)), align=4)
 
         def repeated(value: Any) -> Any:
-            return _pick(builder, builder.insert_element(ir.Constant(_INTS, None), value, _INT(0)), [0] * _LANES)
+            return _shuffle(builder, builder.insert_element(ir.Constant(_INTS, None), value, _INT(0)), [0] * _LANES)
 
-        cells = [(r, c) for c in range(0, COLUMNS, _LANES) for r in range(ROWS)]
+        cells = [(r, c) for c in range(0, _COLUMNS, _LANES) for r in range(_ROWS)]
         totals = {(r, c): cgutils.alloca_once_value(builder, columns(depth, c)) for r, c in cells}
         with cgutils.for_range(builder, depth) as loop:
             for (r, c), total in totals.items():
                 four = repeated(builder.load(at(left, builder.add(row, index(r)), loop.index, _INT)))
                 builder.store(_add_products(context, builder, builder.load(total), four, columns(loop.index, c)), total)
         for (r, c), total in totals.items():
-            score, column = builder.load(total), builder.add(builder.mul(block, index(COLUMNS)), index(c))
+            score, column = builder.load(total), builder.add(builder.mul(block, index(_COLUMNS)), index(c))
             _keep_two(builder, score, *(at(by_lane, index(r), index(start)) for start in (0, _LANES)))
-            best, second, owner = (at(by_column, index(line), column) for line in range(3))
+            best, second, best_row = (at(by_column, index(line), column) for line in range(3))
             wins, here = _keep_two(builder, score, best, second), builder.trunc(builder.add(row, index(r)), _INT)
-            builder.store(builder.select(wins, repeated(here), builder.load(owner, align=4)), owner, align=4)
+            builder.store(builder.select(wins, repeated(here), builder.load(best_row, align=4)), best_row, align=4)
 
     return types.void(left, right, by_lane, by_column, types.intp, types.intp), generate
 
 
 @kernel
-def two_best(left: Array, right: Array, by_lane: Array, by_row: Array, by_column: Array) -> None:
+def _multiply(left: Array, right: Array, by_lane: Array, by_row: Array, by_column: Array) -> None:
     """The two largest dot products of every row and column, and in `by_column[2]` the row of each column's best.
 
-    `left` is (rows, depth), four unsigned bytes to an element. `right` is (blocks, depth + 1, COLUMNS), with signed
-    bytes and a last line that the sums start from. `by_lane` is (ROWS, COLUMNS) zeros to work in.
+    `left` is (rows, depth), four unsigned bytes to an element. `right` is (blocks, depth + 1, _COLUMNS), with signed
+    bytes and a last line that the sums start from. `by_lane` is (_ROWS, _COLUMNS) zeros to work in.
     """
-    for first in range(0, len(right), _STRETCH):
-        for start in range(0, len(left), ROWS):
-            for block in range(first, min(first + _STRETCH, len(right))):
+    for first in range(0, len(right), _BLOCKS_IN_CACHE):
+        for start in range(0, len(left), _ROWS):
+            for block in range(first, min(first + _BLOCKS_IN_CACHE, len(right))):
                 _tile(left, right, by_lane, by_column, start, block)
-            for row in range(ROWS):
+            for row in range(_ROWS):
                 best, second = by_row[0, start + row], by_row[1, start + row]
                 for lane in range(2 * _LANES):
                     best, second = max(best, by_lane[row, lane]), max(second, min(best, by_lane[row, lane]))
