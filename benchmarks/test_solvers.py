@@ -3,9 +3,11 @@
 import pytest
 from synthetic import make_survey, perturb, split_into_local_models
 
-from recon.geometry.adjustment import FOCAL, Adjustment, Problem, adjust, free_intrinsics
+from recon.geometry.adjustment import adjust
+from recon.geometry.intrinsics import FOCAL, free_intrinsics
+from recon.geometry.losses import Loss
 from recon.geometry.metrics import auc, pair_errors
-from recon.geometry.solver import Loss
+from recon.geometry.problem import Adjustment, Problem
 from recon.pipelines.testing import running_on
 from recon.pipelines.threads import limit_library_threads
 from recon.plugins.common.tracks import triangulated
@@ -25,7 +27,7 @@ def test_adjustment(benchmark, solve, cameras):
     bundle = perturb(make_survey(cameras, 100))
     adjustment = Adjustment(free_intrinsics(bundle.cameras, FOCAL), Loss("cauchy", 2.0))
     result = benchmark.pedantic(solve, (bundle, adjustment), rounds=3 if cameras < 1000 else 1)
-    benchmark.extra_info["cost"] = round(Problem(bundle, adjustment).cost(result))
+    benchmark.extra_info["cost"] = round(Problem(bundle, adjustment).cost(result.parameters))
 
 
 def test_ten_thousand_cameras(benchmark, once, tmp_path):

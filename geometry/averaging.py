@@ -6,6 +6,7 @@ import numpy as np
 
 from recon.geometry.arrays import Array, Table, norm
 from recon.geometry.graphs import spanning_tree, walk_breadth_first
+from recon.geometry.losses import Loss
 from recon.geometry.poses import (
     centres_of,
     exp_rotation,
@@ -15,7 +16,7 @@ from recon.geometry.poses import (
     rotation_angle,
     transposed,
 )
-from recon.geometry.solver import MAX_LOG_STEP, Loss, Term, minimize_terms, number_columns
+from recon.geometry.solver import MAX_LOG_STEP, Term, minimize_terms, number_columns
 
 _MAX_ROTATION_ERROR_DEG = 5.0  # a motion that is further from the averaged rotations is an outlier
 _OUTLIER_WEIGHT = 1e-4  # a factor, not zero, so that no view is left without a constraint

@@ -6,12 +6,14 @@ from typing import Self
 
 import numpy as np
 
-from recon.geometry import reprojection
 from recon.geometry.arrays import Array, Record, norm
 from recon.geometry.cameras import Cameras
-from recon.geometry.poses import centres_of, rotate, transposed
+from recon.geometry.jit import as_kernel_array
+from recon.geometry.parallel import in_parts
+from recon.geometry.poses import centres_of
+from recon.geometry.reprojection import Observations, Parameters, write_residuals
 from recon.geometry.tracks import Tracks
-from recon.geometry.triangulation import triangulate, triangulation_angles
+from recon.geometry.triangulation import move_rays_to_world, triangulate, triangulation_angles
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +33,8 @@ class Bundle(Record):
     def residuals(self) -> Array:
         """(observations, 2) projection minus observation, in the unit of `Tracks.pixels`. Huge behind the camera."""
         residuals = np.empty_like(self.tracks.pixels)
-        reprojection.residuals(*self.kernel_arguments(), self.tracks.pixels, residuals)
+        arguments = self.parameters, self.observations
+        in_parts(lambda part: write_residuals(*arguments, part.start, part.stop, residuals), len(self.tracks))
         return residuals
 
     @cached_property
@@ -39,7 +42,7 @@ class Bundle(Record):
         """(views,) bool: the views that have a pose."""
         return np.isfinite(self.cam_from_world[:, 0, 0])
 
-    @property
+    @cached_property
     def errors(self) -> Array:
         """(observations,) the reprojection errors, in the unit of `Tracks.pixels`."""
         return norm(self.residuals)
@@ -47,20 +50,34 @@ class Bundle(Record):
     @cached_property
     def triangulation_angles(self) -> Array:
         """(tracks,) the widest angle between two rays of each track, in degrees."""
-        origins = centres_of(self.cam_from_world)[self.tracks.view]
-        return triangulation_angles(self.tracks.offsets, origins, self.tracks.xyz)
+        tracks = self.tracks
+        return triangulation_angles(tracks.offsets, tracks.view, centres_of(self.cam_from_world), tracks.xyz)
 
     @property
     def observation_counts(self) -> Array:
         """(views,) the number of observations in each view."""
         return np.bincount(self.tracks.view, minlength=len(self.camera))
 
-    def kernel_arguments(self) -> tuple[Array, Array, Array, Array, Array, Array, Array]:
-        """Return the first seven arguments of `reprojection.residuals` and `reprojection.jacobians`."""
-        params = self.cameras.params[self.camera]
-        fisheye = self.cameras.fisheye[self.camera]
+    @property
+    def parameters(self) -> Parameters:
+        """What bundle adjustment changes, as its kernels take it."""
+        return Parameters(
+            *(as_kernel_array(each) for each in (self.cam_from_world, self.cameras.params, self.tracks.xyz))
+        )
+
+    @property
+    def observations(self) -> Observations:
+        """What bundle adjustment does not change, as its kernels take it."""
         tracks = self.tracks
-        return self.cam_from_world, params, fisheye, tracks.xyz, tracks.normalized, tracks.point, tracks.view
+        offsets, view, camera = (as_kernel_array(each, np.int64) for each in (tracks.offsets, tracks.view, self.camera))
+        pixels, weight = as_kernel_array(tracks.pixels), as_kernel_array(tracks.weight)
+        return Observations(offsets, tracks.normalized, view, pixels, weight, camera, self.cameras.fisheye)
+
+    def with_parameters(self, parameters: Parameters) -> Self:
+        """Return the bundle with other poses, intrinsics and points."""
+        cameras = self.cameras.replace(params=parameters.params)
+        tracks = self.tracks.replace(xyz=parameters.xyz)
+        return self.replace(cam_from_world=parameters.cam_from_world, cameras=cameras, tracks=tracks)
 
     def triangulate(self, max_error: Array | float) -> Self:
         """Triangulate the tracks again, and drop the observations whose reprojection error exceeds `max_error`.
@@ -68,7 +85,7 @@ class Bundle(Record):
         `max_error` is in pixels: one value, or (observations,). Tracks in normalized coordinates stay as they are.
         """
         tracks = self.tracks
-        xyz, inliers = self._intersect_rays(max_error)
+        xyz, inliers = self.intersect_rays(max_error)
         xyz[tracks.normalized] = tracks.xyz[tracks.normalized]
         return self.replace(tracks=tracks.replace(xyz=xyz).observed(inliers | ~tracks.in_pixels))
 
@@ -80,7 +97,7 @@ class Bundle(Record):
         tracks = self.tracks
         used = views[tracks.view]
         subset = self.replace(tracks=tracks.observed(used, min_views=0))
-        xyz, _ = subset._intersect_rays(max_error[used])
+        xyz, _ = subset.intersect_rays(max_error[used])
         succeeded = np.isfinite(xyz[:, 0])
         return self.replace(tracks=tracks.replace(xyz=xyz).select(succeeded))
 
@@ -101,11 +118,15 @@ class Bundle(Record):
         distinct, camera = np.unique(camera_and_part, axis=0, return_inverse=True)
         return self.replace(camera=camera, cameras=self.cameras.select(distinct[:, 0]))
 
-    def _intersect_rays(self, max_error: Array | float) -> tuple[Array, Array]:
-        """Return each track's point, and the mask of inlier observations."""
+    def cast_rays(self, view: Array, pixels: Array) -> tuple[Array, Array]:
+        """Return the (m, 3) origins and unit directions, in the world, of (m, 2) pixels in (m,) views."""
+        rays = self.cameras.rays(self.camera[view], pixels)
+        origins = np.empty_like(rays)
+        move_rays_to_world(as_kernel_array(self.cam_from_world), as_kernel_array(view, np.int64), origins, rays)
+        return origins, rays
+
+    def intersect_rays(self, max_error: Array | float) -> tuple[Array, Array]:
+        """Return each track's (tracks, 3) point, and the mask of the observations within `max_error` pixels of it."""
         tracks = self.tracks
-        camera = self.camera[tracks.view]
-        world_from_cam = transposed(self.cam_from_world[:, :, :3])[tracks.view]
-        rays = rotate(world_from_cam, self.cameras.rays(camera, tracks.pixels))
-        origins = centres_of(self.cam_from_world)[tracks.view]
-        return triangulate(tracks.offsets, origins, rays, max_error / self.cameras.focal[camera])
+        focal = self.cameras.focal[self.camera][tracks.view]
+        return triangulate(tracks.offsets, *self.cast_rays(tracks.view, tracks.pixels), max_error / focal)

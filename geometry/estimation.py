@@ -1,12 +1,15 @@
 """Robust estimation from correspondences: poses by PoseLib, and matrices by OpenCV's USAC. All of it is seeded."""
 
+import math
+
 import cv2
 import numpy as np
 import poselib
 
-from recon.geometry.arrays import Array, indices_by, norm, unit
+from recon.geometry.arrays import Array, indices_by, spaced_indices, unit
 from recon.geometry.cameras import Cameras
-from recon.geometry.poses import pose, transposed
+from recon.geometry.jit import as_kernel_array, kernel
+from recon.geometry.poses import pose, skew, transposed
 
 _NORMALIZED_CAMERA = {"model": "SIMPLE_PINHOLE", "width": 0, "height": 0, "params": [1, 0, 0]}  # for PoseLib
 _MIN_RAY_Z = 0.05  # keeps the normalized coordinates of a ray near 90 degrees finite
@@ -15,6 +18,8 @@ _RANSAC_CONFIDENCE = 0.999
 _LOCAL_OPTIMIZATION_ITERATIONS = 5  # of USAC
 _LOCAL_OPTIMIZATION_SAMPLE_SIZE = 30
 _MIN_FUNDAMENTAL_MATCHES = 8
+_FUNDAMENTAL_SAMPLE_SIZE = 256  # of many more matches, RANSAC is first run on this many
+_MIN_SAMPLED_INLIER_FRACTION = 0.7  # of all the matches, for that fit to be kept
 _MAX_HOMOGRAPHY_TRIALS = 50  # enough to find a plane that has over half of the matches
 _MIN_POSE_TRIALS = 30
 _MAX_RELATIVE_POSE_TRIALS = 500
@@ -35,6 +40,12 @@ def fit_fundamental(first: Array, second: Array, max_error: float, trials: int =
 
     Returns the (3, 3) matrix and the (n,) inlier mask. Both are zero if there is no fit.
     """
+    if len(first) > 1.5 * _FUNDAMENTAL_SAMPLE_SIZE:
+        sample = spaced_indices(len(first), _FUNDAMENTAL_SAMPLE_SIZE)
+        matrix, _ = fit_fundamental(first[sample], second[sample], max_error, trials)
+        inliers = sampson_errors(matrix, first, second) < max_error
+        if inliers.mean() > _MIN_SAMPLED_INLIER_FRACTION:
+            return matrix, inliers
     if len(first) >= _MIN_FUNDAMENTAL_MATCHES:
         try:
             matrix, inliers = cv2.findFundamentalMat(first, second, _usac_options(max_error, trials))
@@ -47,16 +58,38 @@ def fit_fundamental(first: Array, second: Array, max_error: float, trials: int =
     return np.zeros((3, 3)), np.zeros(len(first), bool)
 
 
-def sampson_errors(fundamental: Array, first: Array, second: Array, sigma: Array) -> Array:
-    """Return the (n,) Sampson errors of matched (n, 2) pixels under a (3, 3) fundamental matrix, in sigmas.
+def fundamental_from_pose(cameras: Cameras, second_from_first: Array) -> Array:
+    """Return the (3, 3) fundamental matrix between the undistorted pixels of two cameras at a (3, 4) relative pose."""
+    to_normalized = [
+        np.array([[1 / fx, 0, -cx / fx], [0, 1 / fy, -cy / fy], [0, 0, 1]])
+        for fx, fy, cx, cy in cameras.params[:, :4].tolist()
+    ]
+    essential = skew(second_from_first[:, 3]) @ second_from_first[:, :3]
+    return to_normalized[1].T @ essential @ to_normalized[0]
 
-    `sigma` is (n, 2): the standard deviation in pixels of each match's first and second keypoint.
+
+def sampson_errors(fundamental: Array, first: Array, second: Array, sigma: Array | None = None) -> Array:
+    """Return the (n,) Sampson errors of matched (n, 2) pixels under a (3, 3) fundamental matrix.
+
+    They are in pixels, or in sigmas if the (n, 2) standard deviations of each match's two keypoints are given.
     """
-    lines_in_second = first @ fundamental.T[:2] + fundamental[:, 2]
-    lines_in_first = second @ fundamental[:2] + fundamental[2]
-    residuals = (lines_in_second[:, :2] * second).sum(1) + lines_in_second[:, 2]
-    residual_std = np.hypot(norm(lines_in_first[:, :2]) * sigma[:, 0], norm(lines_in_second[:, :2]) * sigma[:, 1])
-    return np.abs(residuals) / residual_std
+    errors = np.empty(len(first))
+    sigma = np.ones((len(first), 2)) if sigma is None else sigma
+    _sampson_errors(*map(as_kernel_array, (fundamental, first, second, sigma)), errors)
+    return errors
+
+
+@kernel
+def _sampson_errors(matrix: Array, first: Array, second: Array, sigma: Array, errors: Array) -> None:
+    for i in range(len(errors)):
+        x, y, u, v = first[i, 0], first[i, 1], second[i, 0], second[i, 1]
+        # The normals of the epipolar lines in the second image, and in the first.
+        a = matrix[0, 0] * x + matrix[0, 1] * y + matrix[0, 2]
+        b = matrix[1, 0] * x + matrix[1, 1] * y + matrix[1, 2]
+        c = matrix[0, 0] * u + matrix[1, 0] * v + matrix[2, 0]
+        d = matrix[0, 1] * u + matrix[1, 1] * v + matrix[2, 1]
+        residual = a * u + b * v + matrix[2, 0] * x + matrix[2, 1] * y + matrix[2, 2]
+        errors[i] = abs(residual) / math.sqrt((c * c + d * d) * sigma[i, 0] ** 2 + (a * a + b * b) * sigma[i, 1] ** 2)
 
 
 def fit_homography(first: Array, second: Array, max_error: float) -> tuple[Array, float]:

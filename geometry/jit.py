@@ -5,6 +5,10 @@ from collections.abc import Callable
 from functools import cache, cached_property, update_wrapper
 from typing import Any, TypeVar, cast
 
+import numpy as np
+
+from recon.geometry.arrays import Array
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 # All of LLVM's fast-math flags but the assumption that no value is NaN or infinite.
@@ -50,7 +54,8 @@ class _Kernel:
 
         _announce_compiling()
         # Without numba's runtime a kernel cannot allocate, but neither does it count references at every call.
-        compiled = numba.njit(self._function, nogil=True, fastmath=_FAST_MATH, error_model="numpy", _nrt=False)
+        options = {"nogil": True, "fastmath": _FAST_MATH, "error_model": "numpy", "_nrt": False, "forceinline": True}
+        compiled = numba.njit(self._function, no_cfunc_wrapper=True, **options)
         try:
             compiled.enable_caching()
         except RuntimeError:  # as in a container whose home folder is read-only too
@@ -72,3 +77,8 @@ def kernel(function: Function) -> Function:
     A kernel cannot allocate: it is plain loops over arrays that the caller provides. That keeps compilation short.
     """
     return cast(Function, _Kernel(function))
+
+
+def as_kernel_array(array: Array, dtype: Any = np.float64) -> Array:
+    """Return an array as a contiguous one of a given type, so that a kernel is compiled for only one kind."""
+    return np.ascontiguousarray(array, dtype)

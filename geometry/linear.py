@@ -17,9 +17,16 @@ _EXACT_TOLERANCE = 1e-8  # a weak mode, which makes most of a covariance, hardly
 
 
 def solve_dense(matrix: Array, right: Array) -> Array:
-    """Solve an (n, n) system for an (n,) or (n, k) right-hand side by Cholesky factorisation. Overwrites `matrix`."""
-    factor = scipy.linalg.cho_factor(matrix.T, overwrite_a=True, check_finite=False)
-    return scipy.linalg.cho_solve(factor, right, check_finite=False)
+    """Solve an (n, n) system for an (n,) or (n, k) right-hand side by Cholesky factorisation.
+
+    Only the upper triangle of `matrix` is read, and it is overwritten.
+    """
+    if not len(matrix):
+        return right
+    _, solution, failed_minor = scipy.linalg.lapack.dposv(matrix.T, right, lower=True, overwrite_a=True)
+    if failed_minor:
+        raise np.linalg.LinAlgError("the matrix is not positive definite")
+    return solution
 
 
 def solve_sparse(matrix: Any, right: Array, exact: bool) -> Array:

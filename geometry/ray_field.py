@@ -8,8 +8,9 @@ import numpy as np
 
 from recon.geometry.arrays import Array, Table, norm, unit
 from recon.geometry.averaging import Motions
+from recon.geometry.losses import Loss
 from recon.geometry.poses import centres_of, exp_rotation, log_rotation, pose_at, rotate, skew, transposed
-from recon.geometry.solver import MAX_LOG_STEP, Loss, Term, minimize_terms, number_columns
+from recon.geometry.solver import MAX_LOG_STEP, Term, minimize_terms, number_columns
 
 _LOSS = Loss("huber", 1.0)  # in standard deviations
 _MAX_ITERATIONS = 50

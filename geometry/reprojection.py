@@ -1,219 +1,154 @@
-"""The loops of bundle adjustment: residuals, analytic Jacobians and the Schur complement.
+"""Reprojection residuals and their analytic Jacobians, as kernels.
 
-A view's unknowns are a rotation on the camera's side (3), its centre (3), then the intrinsics in the order
-log focal, k1, cx, cy, log aspect, k2 and the last two distortion terms. A Jacobian may stop after k1.
-
-The arrays, for m observations and a Jacobian of `width` 8 or 14:
-
-- by view: `poses` (views, 3, 4), `params` (views, 8) and `fisheye` (views,), as in `Cameras`;
-- by track: `xyz`, `normalized` and `offsets`, and by observation: `point`, `view`, `pixels` and `weight`, as in
-  `Tracks`;
-- `jacobian` (m, 2, width) and `residual` (m, 2), both weighted;
-- `factors` (tracks, 6), from `cholesky_inverse`, and `whitened` (m, 2, 3), the point Jacobians times those factors;
-- `by_view` (m,): the observations' indices, sorted by view.
+A pose's unknowns are a rotation on the camera's side (3) and its centre (3). A camera's are log focal, k1, cx, cy,
+log aspect, k2 and the last two distortion terms. The derivative by a point is minus that by the view's centre.
 """
 
 import math
+from typing import NamedTuple
 
 from recon.geometry.arrays import Array
 from recon.geometry.cameras import distort
 from recon.geometry.jit import kernel
-from recon.geometry.triangulation import cholesky_inverse
 
+Triple = tuple[float, float, float]
+
+_MIN_DEPTH = 1e-9
 _BEHIND_CAMERA_RESIDUAL_PX = 1e4  # makes an outlier of a point behind its camera
 
 
-@kernel
-def _to_camera_frame(poses: Array, k: int, xyz: Array, p: int) -> tuple[float, float, float]:
-    x = poses[k, 0, 0] * xyz[p, 0] + poses[k, 0, 1] * xyz[p, 1] + poses[k, 0, 2] * xyz[p, 2] + poses[k, 0, 3]
-    y = poses[k, 1, 0] * xyz[p, 0] + poses[k, 1, 1] * xyz[p, 1] + poses[k, 1, 2] * xyz[p, 2] + poses[k, 1, 3]
-    z = poses[k, 2, 0] * xyz[p, 0] + poses[k, 2, 1] * xyz[p, 1] + poses[k, 2, 2] * xyz[p, 2] + poses[k, 2, 3]
-    return x, y, z
+class Parameters(NamedTuple):
+    """What bundle adjustment changes."""
+
+    cam_from_world: Array
+    """(views, 3, 4)"""
+    params: Array
+    """(cameras, 8) as in `Cameras`."""
+    xyz: Array
+    """(tracks, 3)"""
+
+
+class Observations(NamedTuple):
+    """What it does not: the columns of these names in `Tracks`, `Bundle` and `Cameras`."""
+
+    offsets: Array
+    normalized: Array
+    observer: Array
+    """`Tracks.view`, which numba would take for a method."""
+    pixels: Array
+    weight: Array
+    camera: Array
+    fisheye: Array
 
 
 @kernel
-def residuals(
-    poses: Array,
-    params: Array,
-    fisheye: Array,
-    xyz: Array,
-    normalized: Array,
-    point: Array,
-    view: Array,
-    pixels: Array,
-    out: Array,
+def project_point(
+    parameters: Parameters, observations: Observations, i: int, normalized: bool, point: Triple
+) -> tuple[Triple, Triple, Triple]:
+    """Project the point of observation i. Returns three triples.
+
+    The first is its x / z, y / z and 1 / z in the camera's frame. The next two are for the image's x and y: the
+    residual, and its derivatives by x / z and y / z. Those are zero for a real point behind the camera.
+    """
+    k = observations.observer[i]
+    poses, params, camera = parameters.cam_from_world, parameters.params, observations.camera[k]
+    x = poses[k, 0, 0] * point[0] + poses[k, 0, 1] * point[1] + poses[k, 0, 2] * point[2] + poses[k, 0, 3]
+    y = poses[k, 1, 0] * point[0] + poses[k, 1, 1] * point[1] + poses[k, 1, 2] * point[2] + poses[k, 1, 3]
+    z = poses[k, 2, 0] * point[0] + poses[k, 2, 1] * point[1] + poses[k, 2, 2] * point[2] + poses[k, 2, 3]
+    if not (z > _MIN_DEPTH or (normalized and z < -_MIN_DEPTH)):
+        return (0.0, 0.0, 0.0), (_BEHIND_CAMERA_RESIDUAL_PX, 0.0, 0.0), (_BEHIND_CAMERA_RESIDUAL_PX, 0.0, 0.0)
+    inverse = 1 / z
+    x, y = x * inverse, y * inverse
+    seen_x, seen_y = observations.pixels[i, 0], observations.pixels[i, 1]
+    if normalized:
+        return (x, y, inverse), (x - seen_x, 1.0, 0.0), (y - seen_y, 0.0, 1.0)
+    distortion = params[camera, 4], params[camera, 5], params[camera, 6], params[camera, 7]
+    u, v, ux, uy, vy = distort(x, y, observations.fisheye[camera], *distortion)
+    fx, fy = params[camera, 0], params[camera, 1]
+    along_x = fx * u + params[camera, 2] - seen_x, fx * ux, fx * uy
+    along_y = fy * v + params[camera, 3] - seen_y, fy * uy, fy * vy
+    return (x, y, inverse), along_x, along_y
+
+
+@kernel
+def derivative_by_point(poses: Array, k: int, position: Triple, along: Triple) -> Triple:
+    """The derivative of one residual by the point, from the triples of `project_point` in view k."""
+    x, y, inverse = position
+    dx, dy = along[1] * inverse, along[2] * inverse
+    dz = -(dx * x + dy * y)
+    return (
+        dx * poses[k, 0, 0] + dy * poses[k, 1, 0] + dz * poses[k, 2, 0],
+        dx * poses[k, 0, 1] + dy * poses[k, 1, 1] + dz * poses[k, 2, 1],
+        dx * poses[k, 0, 2] + dy * poses[k, 1, 2] + dz * poses[k, 2, 2],
+    )
+
+
+@kernel
+def derivative_by_rotation(position: Triple, along: Triple) -> Triple:
+    """The derivative of one residual by the view's rotation, from the triples of `project_point`."""
+    x, y, _ = position
+    _, dx, dy = along
+    dz = -(dx * x + dy * y)
+    return dz * y - dy, dx - dz * x, dy * x - dx * y
+
+
+@kernel
+def write_intrinsics_derivatives(
+    params: Array, camera: int, fisheye: bool, position: Triple, weight: float, out: Array
 ) -> None:
-    """Write each projection minus its observation to the (m, 2) `out`, in the unit of `pixels`."""
-    for i in range(len(view)):
-        k, p = view[i], point[i]
-        x, y, z = _to_camera_frame(poses, k, xyz, p)
-        if normalized[p] and abs(z) > 1e-9:
-            out[i, 0], out[i, 1] = x / z - pixels[i, 0], y / z - pixels[i, 1]
-        elif z > 1e-9:
-            u, v, _, _, _ = distort(x / z, y / z, fisheye[k], params[k, 4], params[k, 5], params[k, 6], params[k, 7])
-            out[i, 0] = params[k, 0] * u + params[k, 2] - pixels[i, 0]
-            out[i, 1] = params[k, 1] * v + params[k, 3] - pixels[i, 1]
+    """Write the weighted derivatives of a real observation's two residuals by the intrinsics to the (2, 8) `out`."""
+    x, y, _ = position
+    u, v, _, _, _ = distort(x, y, fisheye, params[camera, 4], params[camera, 5], params[camera, 6], params[camera, 7])
+    r2 = x * x + y * y
+    gain = 1.0
+    if fisheye:
+        radius = math.sqrt(r2) + 1e-12
+        gain, r2 = math.atan(radius) / radius, math.atan(radius) ** 2
+    for row in range(2):
+        focal = weight * params[camera, row]
+        undistorted, distorted = (x, u) if row == 0 else (y, v)
+        radial = focal * undistorted * gain * r2
+        out[row, 0] = focal * distorted
+        out[row, 1] = radial
+        out[row, 2] = weight * (1 - row)
+        out[row, 3] = weight * row
+        out[row, 4] = focal * distorted * row
+        out[row, 5] = radial * r2
+        if fisheye:
+            out[row, 6] = radial * r2 * r2
+            out[row, 7] = radial * r2 * r2 * r2
         else:
-            out[i, 0] = out[i, 1] = _BEHIND_CAMERA_RESIDUAL_PX
+            out[row, 6 + row] = focal * 2 * x * y
+            out[row, 7 - row] = focal * (r2 + 2 * undistorted * undistorted)
 
 
 @kernel
-def jacobians(
-    poses: Array,
-    params: Array,
-    fisheye: Array,
-    xyz: Array,
-    normalized: Array,
-    point: Array,
-    view: Array,
-    weight: Array,
-    out: Array,
-) -> None:
-    """Write each residual's weighted derivative by its view's unknowns to the (m, 2, width) `out`.
-
-    The derivative by the point is minus that by the view's centre.
-    """
-    for i in range(len(view)):
-        k, p = view[i], point[i]
-        x, y, z = _to_camera_frame(poses, k, xyz, p)
-        w, inverse = (weight[i], 1 / z) if z > 1e-9 or (normalized[p] and z < -1e-9) else (0.0, 0.0)
-        x, y = x * inverse, y * inverse
-        u, v, ux, uy, vy = distort(x, y, fisheye[k], params[k, 4], params[k, 5], params[k, 6], params[k, 7])
-        r2 = x * x + y * y
-        gain = 1.0
-        if normalized[p]:
-            u, v, ux, uy, vy, gain = 0.0, 0.0, 1.0, 0.0, 1.0, 0.0
-        elif fisheye[k]:
-            radius = math.sqrt(r2) + 1e-12
-            gain, r2 = math.atan(radius) / radius, math.atan(radius) ** 2
-        for row in range(2):
-            f, shift = (w, 0.0) if normalized[p] else (w * params[k, row], w)
-            dx, dy, undistorted, distorted = (f * ux, f * uy, x, u) if row == 0 else (f * uy, f * vy, y, v)
-            dz = -(dx * x + dy * y)
-            out[i, row, 0], out[i, row, 1], out[i, row, 2] = dz * y - dy, dx - dz * x, dy * x - dx * y
-            for c in range(3):
-                out[i, row, 3 + c] = -inverse * (dx * poses[k, 0, c] + dy * poses[k, 1, c] + dz * poses[k, 2, c])
-            radial = f * undistorted * gain * r2
-            out[i, row, 6], out[i, row, 7] = f * distorted, radial
-            if out.shape[2] > 8:
-                out[i, row, 8], out[i, row, 9] = shift * (1 - row), shift * row
-                out[i, row, 10], out[i, row, 11] = f * distorted * row, radial * r2
-                if fisheye[k] or normalized[p]:
-                    out[i, row, 12], out[i, row, 13] = radial * r2 * r2, radial * r2 * r2 * r2
-                else:
-                    out[i, row, 12 + row], out[i, row, 13 - row] = (
-                        f * 2 * x * y,
-                        f * (r2 + 2 * undistorted * undistorted),
-                    )
+def write_residuals(parameters: Parameters, observations: Observations, first: int, last: int, out: Array) -> None:
+    """Write projection minus observation, for the tracks from `first` to before `last`, to the (m, 2) `out`."""
+    for track in range(first, last):
+        point = parameters.xyz[track, 0], parameters.xyz[track, 1], parameters.xyz[track, 2]
+        for i in range(observations.offsets[track], observations.offsets[track + 1]):
+            _, along_x, along_y = project_point(parameters, observations, i, observations.normalized[track], point)
+            out[i, 0], out[i, 1] = along_x[0], along_y[0]
 
 
 @kernel
-def factor_points(offsets: Array, jacobian: Array, damping: float, factors: Array, whitened: Array) -> None:
-    """Factor each point's damped 3x3 system into `factors`, and write its point Jacobians to `whitened`."""
-    for p in range(len(offsets) - 1):
-        xx = xy = xz = yy = yz = zz = 0.0
-        for i in range(offsets[p], offsets[p + 1]):
-            for row in range(2):
-                x, y, z = jacobian[i, row, 3], jacobian[i, row, 4], jacobian[i, row, 5]
-                xx, xy, xz, yy, yz, zz = xx + x * x, xy + x * y, xz + x * z, yy + y * y, yz + y * z, zz + z * z
-        ridge = (damping + 1e-9) * (xx + yy + zz) / 3 + 1e-30
-        a, b, c, d, e, f = cholesky_inverse(xx + ridge, xy, xz, yy + ridge, yz, zz + ridge)
-        factors[p, 0], factors[p, 1], factors[p, 2], factors[p, 3], factors[p, 4], factors[p, 5] = a, b, c, d, e, f
-        for i in range(offsets[p], offsets[p + 1]):
-            for row in range(2):
-                x, y, z = -jacobian[i, row, 3], -jacobian[i, row, 4], -jacobian[i, row, 5]
-                whitened[i, row, 0], whitened[i, row, 1] = a * x, b * x + c * y
-                whitened[i, row, 2] = d * x + e * y + f * z
-
-
-@kernel
-def block_pattern(offsets: Array, point: Array, view: Array, by_view: Array, marks: Array, pairs: Array) -> int:
-    """Count the pairs of views (a, b >= a) that share a point, and write as many as fit to the (k, 2) `pairs`.
-
-    `marks` is (views,) scratch space, filled with -1.
-    """
-    count = 0
-    for i in by_view:
-        for j in range(offsets[point[i]], offsets[point[i] + 1]):
-            if view[j] >= view[i] and marks[view[j]] != view[i]:
-                marks[view[j]] = view[i]
-                if count < len(pairs):
-                    pairs[count, 0], pairs[count, 1] = view[i], view[j]
-                count += 1
-    return count
-
-
-@kernel
-def eliminate_points(
-    offsets: Array,
-    point: Array,
-    view: Array,
-    by_view: Array,
-    pairs: Array,
-    slots: Array,
-    jacobian: Array,
-    whitened: Array,
-    residual: Array,
-    unknowns: tuple[int, ...],
-    blocks: Array,
-    gradient: Array,
-) -> None:
-    """Add the Schur complement to the (k, width, width) `blocks`, and its gradient to the (views, width) `gradient`.
-
-    There is a block for each of the (k, 2) `pairs` from `block_pattern`, and the diagonal ones are halved. Without
-    pairs, only the gradient is computed. `slots` is (views,) scratch space. Of `unknowns`, only the length `width` is
-    read: as part of the tuple's type, it lets the compiler unroll the block's loops.
-    """
-    listed = 0
-    for i in by_view:
-        k = view[i]
-        while listed < len(pairs) and pairs[listed, 0] == k:
-            slots[pairs[listed, 1]] = listed
-            listed += 1
-        left, right = residual[i, 0], residual[i, 1]
-        for j in range(offsets[point[i]], offsets[point[i] + 1]):
-            a = b = c = d = 0.0
-            for axis in range(3):
-                a -= whitened[i, 0, axis] * whitened[j, 0, axis]
-                b -= whitened[i, 0, axis] * whitened[j, 1, axis]
-                c -= whitened[i, 1, axis] * whitened[j, 0, axis]
-                d -= whitened[i, 1, axis] * whitened[j, 1, axis]
-            left += a * residual[j, 0] + b * residual[j, 1]
-            right += c * residual[j, 0] + d * residual[j, 1]
-            if view[j] < k or not len(pairs):
-                continue
-            if j == i:
-                a, b, c, d = (a + 1) / 2, b / 2, c / 2, (d + 1) / 2
-            slot = slots[view[j]]
-            for row in range(len(unknowns)):
-                first = jacobian[i, 0, row] * a + jacobian[i, 1, row] * c
-                second = jacobian[i, 0, row] * b + jacobian[i, 1, row] * d
-                for column in range(len(unknowns)):
-                    blocks[slot, row, column] += first * jacobian[j, 0, column] + second * jacobian[j, 1, column]
-        for row in range(len(unknowns)):
-            gradient[k, row] += jacobian[i, 0, row] * left + jacobian[i, 1, row] * right
-
-
-@kernel
-def move_points(
-    offsets: Array,
-    view: Array,
-    jacobian: Array,
-    whitened: Array,
-    residual: Array,
-    factors: Array,
-    step: Array,
-    xyz: Array,
-) -> None:
-    """Back-substitute: move each point of `xyz` to its optimum, given the views' (views, width) `step`."""
-    for p in range(len(xyz)):
-        x = y = z = 0.0
-        for i in range(offsets[p], offsets[p + 1]):
-            for row in range(2):
-                left = residual[i, row]
-                for column in range(jacobian.shape[2]):
-                    left += jacobian[i, row, column] * step[view[i], column]
-                x, y, z = x + whitened[i, row, 0] * left, y + whitened[i, row, 1] * left, z + whitened[i, row, 2] * left
-        xyz[p, 0] -= factors[p, 0] * x + factors[p, 1] * y + factors[p, 3] * z
-        xyz[p, 1] -= factors[p, 2] * y + factors[p, 4] * z
-        xyz[p, 2] -= factors[p, 5] * z
+def move_poses(poses: Array, steps: Array, out: Array) -> None:
+    """Write the (views, 3, 4) poses after (views, 6) steps in their unknowns to `out`."""
+    for k in range(len(poses)):
+        x, y, z = steps[k, 0], steps[k, 1], steps[k, 2]
+        angle = math.sqrt(x * x + y * y + z * z) + 1e-30
+        sine = math.sin(angle) / angle
+        versine = 2 * (math.sin(angle / 2) / angle) ** 2
+        for column in range(4):
+            a, b, c = poses[k, 0, column], poses[k, 1, column], poses[k, 2, column]
+            if column == 3:  # the centre moves before the camera rotates about it
+                for axis in range(3):
+                    a -= poses[k, 0, axis] * steps[k, 3 + axis]
+                    b -= poses[k, 1, axis] * steps[k, 3 + axis]
+                    c -= poses[k, 2, axis] * steps[k, 3 + axis]
+            # Rodrigues' formula.
+            p, q, r = y * c - z * b, z * a - x * c, x * b - y * a
+            out[k, 0, column] = a + sine * p + versine * (y * r - z * q)
+            out[k, 1, column] = b + sine * q + versine * (z * p - x * r)
+            out[k, 2, column] = c + sine * r + versine * (x * q - y * p)

@@ -47,7 +47,9 @@ def _as_vector(context: Any, builder: Any, value: Any, given: Any, wanted: Vecto
         return value
     number = context.cast(builder, value, given, wanted.dtype)
     first_lane = builder.insert_element(ir.Constant(context.get_value_type(wanted), None), number, ir.IntType(32)(0))
-    return builder.shuffle_vector(first_lane, first_lane, ir.Constant(ir.VectorType(ir.IntType(32), wanted.lanes), None))
+    return builder.shuffle_vector(
+        first_lane, first_lane, ir.Constant(ir.VectorType(ir.IntType(32), wanted.lanes), None)
+    )
 
 
 def _is_vector_index(array: Any, index: Any) -> bool:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import scipy
@@ -11,6 +11,7 @@ import scipy
 from recon.geometry.arrays import Array
 from recon.geometry.jit import kernel
 from recon.geometry.linear import solve_dense, solve_sparse
+from recon.geometry.losses import Loss
 
 log = logging.getLogger(__name__)
 
@@ -28,37 +29,6 @@ _MIN_DAMPING = 1e-10
 _MIN_DAMPING_AFTER_REJECTION = 1e-6
 _MAX_DAMPING = 1e4  # above this, the solver gives up
 _RIDGE = 1e-12  # added to the diagonal, so that an unknown without constraints does not make it singular
-
-
-@dataclass(frozen=True)
-class Loss:
-    """A robust function of a residual's squared length, as Ceres defines it."""
-
-    name: Literal["squared", "huber", "cauchy", "arctan"] = "squared"
-    """Which function."""
-    scale: float = 1.0
-    """Where it departs from the squared loss: a residual's length, or for arctan, its squared length."""
-
-    def cost(self, squares: Array) -> Array:
-        """Return the (m,) costs of residuals with (m,) squared lengths."""
-        limit = self.scale**2
-        if self.name == "huber":
-            return np.where(squares <= limit, squares, 2 * self.scale * np.sqrt(squares) - limit)
-        if self.name == "cauchy":
-            return limit * np.log1p(squares / limit)
-        if self.name == "arctan":
-            return self.scale * np.arctan2(squares, self.scale)
-        return squares
-
-    def slope(self, squares: Array) -> Array:
-        """Return the cost's (m,) derivatives by (m,) squared lengths: the weights in the normal equations."""
-        if self.name == "huber":
-            return self.scale / np.maximum(np.sqrt(squares), self.scale)
-        if self.name == "cauchy":
-            return 1 / (1 + squares / self.scale**2)
-        if self.name == "arctan":
-            return 1 / (1 + (squares / self.scale) ** 2)
-        return np.ones_like(squares)
 
 
 def minimize(
@@ -129,6 +99,12 @@ class NormalEquations:
         """Add values to the gradient, at `columns` of the same shape."""
         self._gradient += np.bincount(columns.ravel() + 1, gradient.ravel(), self.size + 1)
 
+    def add_priors(self, columns: Array, offset: Array, sigma: Array) -> None:
+        """Add Gaussian priors on free parameters, given their (k,) columns, offsets and standard deviations."""
+        precision = sigma**-2.0
+        self.add_blocks(columns[:, None], columns[:, None], precision[:, None, None] / 2)
+        self.add_gradient(columns, precision * offset)
+
     def add(self, term: "Term") -> None:
         """Add a term's residuals, weighted by its loss."""
         columns = term.columns
@@ -188,12 +164,14 @@ class NormalEquations:
 
 @kernel
 def _add_to_dense(rows: Array, columns: Array, blocks: Array, matrix: Array) -> None:
+    """Add blocks and their transposes to the upper triangle."""
     for k in range(len(blocks)):
         for i in range(blocks.shape[1]):
             for j in range(blocks.shape[2]):
-                if rows[k, i] >= 0 and columns[k, j] >= 0:
-                    matrix[rows[k, i], columns[k, j]] += blocks[k, i, j]
-                    matrix[columns[k, j], rows[k, i]] += blocks[k, i, j]
+                row, column = rows[k, i], columns[k, j]
+                if row >= 0 and column >= 0:
+                    at = np.uint64(min(row, column)), np.uint64(max(row, column))
+                    matrix[at] += 2 * blocks[k, i, j] if row == column else blocks[k, i, j]
 
 
 @kernel

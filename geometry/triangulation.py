@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from recon.geometry.arrays import Array, unit
-from recon.geometry.jit import kernel
+from recon.geometry.arrays import Array
+from recon.geometry.jit import as_kernel_array, kernel
 
 
 def triangulate(offsets: Array, origins: Array, rays: Array, max_error: Array | float) -> tuple[Array, Array]:
@@ -32,13 +32,26 @@ def triangulate_pairs(origins: Array, rays: Array, max_error: Array | float = np
     return points
 
 
-def triangulation_angles(offsets: Array, origins: Array, points: Array) -> Array:
-    """Return, in degrees, about the widest angle at each of (n, 3) points between two of its (m, 3) origins."""
-    rays = unit(np.repeat(points, np.diff(offsets), axis=0) - origins)
+def triangulation_angles(offsets: Array, view: Array, centres: Array, points: Array) -> Array:
+    """Return, in degrees, about the widest angle at each of (n, 3) points between two of the views that see it.
+
+    `view` is (m,) rows of the (views, 3) `centres`.
+    """
     cosines = np.ones(len(points))
-    _find_min_cosines(offsets, rays, cosines)
-    cosines = np.clip(cosines, -1, 1)
-    return np.degrees(np.arccos(cosines))
+    rays = np.empty((np.diff(offsets).max(initial=0), 3))
+    _find_min_cosines(offsets, view, as_kernel_array(centres), as_kernel_array(points), rays, cosines)
+    return np.degrees(np.arccos(cosines.clip(-1, 1)))
+
+
+@kernel
+def move_rays_to_world(cam_from_world: Array, view: Array, origins: Array, rays: Array) -> None:
+    """Rotate (m, 3) rays from their views' frames to the world in place, and write their (m, 3) origins."""
+    for i in range(len(view)):
+        pose = cam_from_world[view[i]]
+        x, y, z = rays[i, 0], rays[i, 1], rays[i, 2]
+        for axis in range(3):
+            rays[i, axis] = pose[0, axis] * x + pose[1, axis] * y + pose[2, axis] * z
+            origins[i, axis] = -(pose[0, axis] * pose[0, 3] + pose[1, axis] * pose[1, 3] + pose[2, axis] * pose[2, 3])
 
 
 @kernel
@@ -108,16 +121,22 @@ def _triangulate(offsets: Array, origins: Array, rays: Array, max_error: Array, 
 
 
 @kernel
-def _find_min_cosines(offsets: Array, rays: Array, cosines: Array) -> None:
+def _find_min_cosines(offsets: Array, view: Array, centres: Array, points: Array, rays: Array, cosines: Array) -> None:
     """Find the ray farthest from each track's first, then the ray farthest from that one."""
     for track in range(len(cosines)):
-        farthest = offsets[track]
+        length = offsets[track + 1] - offsets[track]
+        for n in range(length):
+            centre = centres[view[offsets[track] + n]]
+            x, y, z = points[track, 0] - centre[0], points[track, 1] - centre[1], points[track, 2] - centre[2]
+            scale = 1 / math.sqrt(x * x + y * y + z * z + 1e-60)
+            rays[n, 0], rays[n, 1], rays[n, 2] = x * scale, y * scale, z * scale
+        farthest = 0
         for _ in range(2):
             j = farthest
-            for i in range(offsets[track], offsets[track + 1]):
-                cosine = rays[i, 0] * rays[j, 0] + rays[i, 1] * rays[j, 1] + rays[i, 2] * rays[j, 2]
+            for n in range(length):
+                cosine = rays[n, 0] * rays[j, 0] + rays[n, 1] * rays[j, 1] + rays[n, 2] * rays[j, 2]
                 if cosine < cosines[track]:
-                    farthest = i
+                    farthest = n
                     cosines[track] = cosine
 
 

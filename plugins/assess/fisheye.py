@@ -5,10 +5,12 @@ import logging
 import numpy as np
 
 from recon.core import Array, Cameras
-from recon.geometry.adjustment import ASPECT, CX, CY, FOCAL, K1, K2, Adjustment, adjust, free_intrinsics
+from recon.geometry.adjustment import adjust
 from recon.geometry.arrays import rank_within
 from recon.geometry.bundle import Bundle
-from recon.geometry.solver import Loss
+from recon.geometry.intrinsics import ASPECT, CX, CY, FOCAL, K1, K2, free_intrinsics
+from recon.geometry.losses import Loss
+from recon.geometry.problem import Adjustment
 from recon.plugins.common.adjustment.rounds import estimate_noise
 
 log = logging.getLogger(__name__)

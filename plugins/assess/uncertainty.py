@@ -7,9 +7,10 @@ The residuals in one cell of an image flip together, as matches that slide along
 import numpy as np
 
 from recon.core import Array
-from recon.geometry.adjustment import FOCAL, K1, Adjustment, PosePriors, Problem, free_intrinsics
 from recon.geometry.bundle import Bundle
+from recon.geometry.intrinsics import FOCAL, K1, free_intrinsics
 from recon.geometry.poses import rotate, transposed
+from recon.geometry.problem import Adjustment, PosePriors, Problem
 from recon.plugins.common.calibration.camera_models import required_intrinsics
 
 _DRAWS = 16  # of random signs
@@ -24,8 +25,8 @@ def estimate_rotation_errors(bundle: Bundle, component: Array, priors: PosePrior
     uncertain distortion may have left. With k1 and every estimated intrinsic free, that is the step which the real
     residuals ask for beyond chance, and at least the standard deviation where k1 is an estimate.
     """
-    signs = np.random.default_rng(0).choice([-1.0, 1.0], (1 + _DRAWS, len(component) * _CELLS_PER_SIDE**2, 1))
-    signs[0] = 1  # the first row is the real residuals
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (len(component) * _CELLS_PER_SIDE**2, 1 + _DRAWS))
+    signs[:, 0] = 1  # the first column is the real residuals
 
     focal_only = Adjustment(free_intrinsics(bundle.cameras, FOCAL), priors=priors)
     squared_steps = _squared_rotation_steps(bundle, component, focal_only, signs)
@@ -41,11 +42,8 @@ def estimate_rotation_errors(bundle: Bundle, component: Array, priors: PosePrior
 
 
 def _squared_rotation_steps(bundle: Bundle, component: Array, adjustment: Adjustment, signs: Array) -> Array:
-    """For each row of signs, each view's rotation step less its component's median, in squared degrees."""
-    cell = _label_cells(bundle)
-    residuals = bundle.residuals * bundle.tracks.weight[:, None]
-    flipped = (residuals * cell_signs[cell] for cell_signs in signs)
-    steps = Problem(bundle, adjustment).pose_steps(bundle, flipped)
+    """For each column of signs, each view's rotation step less its component's median, in squared degrees."""
+    steps = Problem(bundle, adjustment).pose_steps(bundle.parameters, _label_cells(bundle), signs)
     world_from_cam = transposed(np.nan_to_num(bundle.cam_from_world[:, :, :3]))
     rotations = rotate(world_from_cam, steps[..., :3])
     for label in range(component.max() + 1):

@@ -3,9 +3,10 @@
 import numpy as np
 
 from recon.core import Array, Cameras, Tracks
-from recon.geometry.adjustment import Adjustment, adjust
+from recon.geometry.adjustment import adjust
 from recon.geometry.arrays import offsets_of
 from recon.geometry.bundle import Bundle
+from recon.geometry.problem import Adjustment
 from recon.plugins.common.calibration.camera_models import estimate_focal_std, required_intrinsics, select_camera_model
 from recon.plugins.common.mapping.refinement import LOSS
 

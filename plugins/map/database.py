@@ -13,9 +13,10 @@ import numpy as np
 from annotated_types import Ge
 
 from recon.core import Array, Cameras, Context, Edges, Mapper, Poses, Scene, Tracks
-from recon.geometry.adjustment import Adjustment, adjust
+from recon.geometry.adjustment import adjust
 from recon.geometry.cameras import GUESSED_FOCAL_STD, compact_params
-from recon.geometry.solver import Loss
+from recon.geometry.losses import Loss
+from recon.geometry.problem import Adjustment
 from recon.plugins.common.calibration.camera_models import required_intrinsics
 from recon.plugins.common.formats.colmap_reading import from_reconstruction, quiet_pycolmap
 from recon.plugins.common.local_models.covisibility import covisibility_from_matches

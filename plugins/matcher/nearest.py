@@ -39,8 +39,7 @@ class Nearest(Matcher):
         return self._match(left, right)
 
     def _match(self, left: Array, right: Array) -> Array:
+        device = "cpu" if self.engine == "torch" else ""
         if self.engine != "numba" and has_cuda("torch"):
             device = "cuda"
-        else:
-            device = "cpu" if self.engine == "torch" else ""
         return mutual_nearest(left, right, self.ratio, self.max_distance, device)

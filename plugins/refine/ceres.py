@@ -9,9 +9,10 @@ import numpy as np
 from annotated_types import Ge
 
 from recon.core import Array, Context, Refiner, Scene, Tracks
-from recon.geometry.adjustment import ASPECT, CX, CY, D3, D4, FOCAL, K1, K2, Adjustment, PosePriors, intrinsics_sigma
 from recon.geometry.bundle import Bundle
 from recon.geometry.cameras import LAYOUTS, expand_params
+from recon.geometry.intrinsics import ASPECT, CX, CY, D3, D4, FOCAL, K1, K2, intrinsics_sigma
+from recon.geometry.problem import Adjustment, PosePriors
 from recon.plugins.common.adjustment.rounds import run_bundle_adjustment
 from recon.plugins.common.formats.colmap_reading import quiet_pycolmap
 from recon.plugins.common.formats.colmap_writing import write_model

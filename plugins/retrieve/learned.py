@@ -13,7 +13,7 @@ from recon.geometry.arrays import unit
 from recon.geometry.orientation import orient_image
 from recon.plugins.common.images.reading import read_colour
 from recon.plugins.common.networks.running import IMAGENET, Learned, to_array, to_batch
-from recon.plugins.retrieve.search import find_most_similar
+from recon.plugins.retrieve.candidates import find_most_similar
 
 _DINO_SIDE_PX = 224
 _SALAD_SIDE_PX = 322

@@ -10,15 +10,17 @@ from support import random_poses, rotation_errors, shaken, synthetic_bundle
 
 from recon.core import Cameras, Tracks
 from recon.geometry import solver
-from recon.geometry.adjustment import FOCAL, Adjustment, adjust, free_intrinsics
+from recon.geometry.adjustment import adjust
 from recon.geometry.arrays import unit
 from recon.geometry.averaging import Motions, ScaleRatios, average_motions
 from recon.geometry.bundle import Bundle
 from recon.geometry.estimation import fit_relative_poses
 from recon.geometry.graphs import best_path_products, find_pair_rows, label_components, min_on_path, spanning_tree
+from recon.geometry.intrinsics import FOCAL, free_intrinsics
 from recon.geometry.linear import conjugate_gradients
 from recon.geometry.metrics import trajectory_error
 from recon.geometry.poses import compose, exp_rotation, invert, pose_at, rotation_angle, transform, vector_angle
+from recon.geometry.problem import Adjustment
 from recon.geometry.tracks import join_matches
 from recon.plugins.common.descriptors.matching import mutual_nearest, quantized
 from recon.plugins.refine.ceres import adjust_with_ceres

@@ -7,8 +7,10 @@ from PIL import Image
 from support import render, synthetic_bundle
 
 from recon.core import Cameras
-from recon.geometry.adjustment import CX, FOCAL, K1, Adjustment, adjust, free_intrinsics
-from recon.geometry.solver import Loss
+from recon.geometry.adjustment import adjust
+from recon.geometry.intrinsics import CX, FOCAL, K1, free_intrinsics
+from recon.geometry.losses import Loss
+from recon.geometry.problem import Adjustment
 from recon.pipelines.testing import after, running_on
 from recon.plugins.common.calibration.camera_models import select_camera_model
 from recon.plugins.common.calibration.sharing import review_sharing

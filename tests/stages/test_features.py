@@ -8,7 +8,7 @@ from support import score
 
 from recon import pipelines
 from recon.geometry.arrays import unit
-from recon.plugins.common.descriptors.matching import distances, mutual_nearest, quantized
+from recon.plugins.common.descriptors.matching import DESCRIPTOR_NORM, mutual_nearest, quantized
 
 
 @pytest.mark.parametrize("device", ["", "cpu"])
@@ -20,7 +20,7 @@ def test_matches_are_those_of_a_plain_search(device, seed, rows, columns):
     first = rng.normal(size=(rows, 128))
     second = first[rng.integers(rows, size=columns)] + rng.normal(size=(columns, 128)) * rng.random((columns, 1))
     first, second = quantized(unit(first)), quantized(unit(second))
-    apart = distances(np.maximum(first.astype(int) @ second.T.astype(int), 0))
+    apart = np.sqrt((2 - 2 * (first.astype(int) @ second.T.astype(int)).clip(0) / DESCRIPTOR_NORM**2).clip(0))
     rival = np.minimum(np.sort(apart, axis=1)[:, 1:2], np.sort(apart, axis=0)[1])
     expected = np.argwhere((apart < 0.8 * rival) & (apart <= 0.7))
     assert sorted(mutual_nearest(first, second, device=device).tolist()) == expected.tolist()

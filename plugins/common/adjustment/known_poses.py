@@ -3,7 +3,6 @@
 import numpy as np
 
 from recon.core import Array, Poses, Scene, Views
-from recon.geometry.adjustment import PosePriors
 from recon.geometry.arrays import indices_by, norm
 from recon.geometry.poses import (
     centres_of,
@@ -15,6 +14,7 @@ from recon.geometry.poses import (
     transform,
     transposed,
 )
+from recon.geometry.problem import PosePriors
 from recon.plugins.common.adjustment.anchors import MAX_PRIOR_SIGMAS, find_anchors
 
 _TRIMMING_ROUNDS = 3  # of dropping outliers and aligning again

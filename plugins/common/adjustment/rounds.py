@@ -8,11 +8,12 @@ from typing import Literal
 import numpy as np
 
 from recon.core import Array, Cameras, Poses, Scene, Tracks
-from recon.geometry.adjustment import Adjustment, PosePriors, escape_bent_minimum
+from recon.geometry.adjustment import escape_bent_minimum
 from recon.geometry.arrays import rank_within
 from recon.geometry.bundle import Bundle
 from recon.geometry.graphs import label_components
-from recon.geometry.solver import Loss
+from recon.geometry.losses import Loss
+from recon.geometry.problem import Adjustment, PosePriors
 from recon.plugins.common.adjustment.anchors import find_anchors
 from recon.plugins.common.adjustment.known_poses import align_to_known_poses, join_anchored_parts, pose_priors
 from recon.plugins.common.calibration.camera_models import required_intrinsics, select_camera_model

@@ -9,22 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from recon.core import Array, Cameras
-from recon.geometry.adjustment import (
-    ASPECT,
-    CX,
-    CY,
-    D3,
-    D4,
-    FOCAL,
-    K1,
-    K2,
-    Adjustment,
-    Problem,
-    free_intrinsics,
-    intrinsics_vector,
-)
 from recon.geometry.bundle import Bundle
-from recon.geometry.solver import DENSE_UNKNOWNS, Loss
+from recon.geometry.intrinsics import ASPECT, CX, CY, D3, D4, FOCAL, K1, K2, free_intrinsics, intrinsics_vector
+from recon.geometry.losses import Loss
+from recon.geometry.problem import NEGLIGIBLE_DAMPING, Adjustment, Problem
+from recon.geometry.solver import DENSE_UNKNOWNS
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +56,6 @@ _MIN_VIEWS = 3  # of a camera, for optional intrinsics other than k1
 # How many cameras are estimated with the points free to move. For the rest, the points are fixed.
 _MAX_CAMERAS_DIRECT = 200  # if the normal equations are small enough to factorize
 _MAX_CAMERAS_ITERATIVE = 8  # if they are solved by iteration
-_DAMPING = 1e-9  # just enough to fix the gauge
 
 
 def required_intrinsics(cameras: Cameras) -> Array:
@@ -195,8 +183,7 @@ def _estimate_intrinsics(bundle: Bundle, adjustment: Adjustment, cameras: Array)
     if not len(cameras):
         return []
     problem = Problem(bundle, adjustment)
-    jacobian, residuals = problem.differentiate(bundle)
-    equations = problem.reduce(bundle, jacobian, residuals, _DAMPING)[0]
+    equations = problem.reduce(bundle.parameters, NEGLIGIBLE_DAMPING)
 
     # Solving for a unit vector, or probe, gives one column of the covariance matrix.
     columns = problem.camera_columns[cameras]
@@ -208,7 +195,7 @@ def _estimate_intrinsics(bundle: Bundle, adjustment: Adjustment, cameras: Array)
         probe_of = np.broadcast_to(np.arange(8), free.shape)
     probes = np.zeros((problem.size, probe_of.max() + 1))
     probes[columns[free], probe_of[free]] = 1
-    solutions = equations.solve(np.column_stack([probes, -equations.gradient]), _DAMPING)
+    solutions = equations.solve(np.column_stack([probes, -equations.gradient]), NEGLIGIBLE_DAMPING)
     step = solutions[:, -1]
 
     present = intrinsics_vector(bundle.cameras.params) - intrinsics_vector(bundle.cameras.prior)

@@ -6,10 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from recon.core import Array, Views
-from recon.geometry.adjustment import ASPECT, CX, CY, FOCAL, K1, K2, Adjustment, Problem, adjust, free_intrinsics
+from recon.geometry.adjustment import adjust, take_one_step
 from recon.geometry.arrays import indices_by
 from recon.geometry.bundle import Bundle
-from recon.geometry.solver import Loss
+from recon.geometry.intrinsics import ASPECT, CX, CY, FOCAL, K1, K2, free_intrinsics
+from recon.geometry.losses import Loss
+from recon.geometry.problem import Adjustment
 from recon.plugins.common.calibration.camera_models import cost_by_camera, count_observing_views
 
 log = logging.getLogger(__name__)
@@ -85,8 +87,7 @@ def _find_cameras_with_focal_outliers(bundle: Bundle, loss: Loss) -> Array:
     split = bundle.split_cameras(bundle.cameras.assumed, np.arange(len(bundle.camera)))
     if len(split.cameras) > len(bundle.cameras):
         adjustment = Adjustment(free_intrinsics(split.cameras, FOCAL), loss)
-        take_step = Problem(split, adjustment).linearize(split)
-        outliers = _find_focal_outliers(bundle, take_step(_PROBE_DAMPING))
+        outliers = _find_focal_outliers(bundle, take_one_step(split, adjustment, _PROBE_DAMPING))
         suspected[bundle.camera[outliers]] = True
     return suspected
 

@@ -11,10 +11,10 @@ from typing import Self
 import numpy as np
 
 from recon.core import Array, Tracks
-from recon.geometry.arrays import offsets_of, ranges, rank_within, spaced_indices
+from recon.geometry.arrays import offsets_of, ranges, spaced_indices
 from recon.geometry.bundle import Bundle
 from recon.geometry.estimation import fit_relative_poses
-from recon.geometry.poses import centres_of, rotate, transposed
+from recon.geometry.labels import compact_labels, group_by_label, mask_best_in_runs
 from recon.geometry.tracks import join_matches
 from recon.geometry.triangulation import epipolar_errors, triangulate
 from recon.plugins.common.pairs.two_view_geometry import TwoViewGeometry
@@ -65,15 +65,20 @@ class Correspondences:
         pixels = np.concatenate([np.empty((0, 2, 2))] + [each.pixels for each in geometries]).reshape(-1, 2)
         sigma = np.concatenate([np.empty((0, 2))] + [each.sigma for each in geometries]).ravel()
 
-        _, first_end, keypoint_of_end = np.unique((views << 32) + sites, return_index=True, return_inverse=True)
+        site_counts = np.zeros(views.max(initial=0) + 1, np.int64)
+        np.maximum.at(site_counts, views, sites + 1)
+        first_site = offsets_of(site_counts)
+        keypoints, keypoint_of_end = compact_labels(first_site[views] + sites, first_site[-1])
+        one_end = np.empty(len(keypoints), np.int64)
+        one_end[keypoint_of_end] = np.arange(len(sites))
         return cls(
             pairs=pairs,
             noise=noise,
             offsets=offsets_of(lengths),
             matches=keypoint_of_end.reshape(-1, 2),
-            view=views[first_end],
-            pixels=pixels[first_end],
-            weight=1 / sigma[first_end],
+            view=views[one_end],
+            pixels=pixels.take(one_end, axis=0),
+            weight=1 / sigma[one_end],
         )
 
     @property
@@ -109,9 +114,11 @@ class Correspondences:
         track = track_of_keypoint[self.matches[:, 0]]
         draw = track_draws[track]
         jittered_length = np.minimum(track_lengths[track], _LONG_TRACK_VIEWS) + _TRACK_LENGTH_JITTER_VIEWS * draw
-        among_longest = rank_within(self.pair, jittered_length) < per_pair / 2
-        among_drawn = rank_within(self.pair, -draw) < per_pair / 2
-        kept = np.isin(track, track[among_longest | among_drawn])
+        among_longest = mask_best_in_runs(self.offsets, jittered_length, per_pair // 2)
+        among_drawn = mask_best_in_runs(self.offsets, -draw, per_pair // 2)
+        chosen = np.zeros(len(track_of_keypoint), bool)
+        chosen[track[among_longest | among_drawn]] = True
+        kept = chosen[track]
 
         lengths = np.bincount(self.pair[kept], minlength=len(self.pairs))
         all_pairs = np.ones(len(self.pairs), bool)
@@ -150,35 +157,31 @@ class Correspondences:
         """
         origins, rays, sigma = self._world_rays(model)
         errors = self._epipolar_errors(origins, rays, sigma)
-        keypoints, offsets = self._join_inliers(errors, max_error)
-
-        xyz, inliers = triangulate(offsets, origins[keypoints], rays[keypoints], max_error * sigma[keypoints])
-        names = np.full(len(xyz), "")
-        tracks = Tracks(offsets, xyz, names, self.view[keypoints], self.pixels[keypoints], self.weight[keypoints])
-        tracks = tracks.observed(inliers)
-
-        track_of_keypoint = np.full(len(self.view), -1)
-        track_of_keypoint[keypoints[inliers]] = tracks.point
-        return model.replace(tracks=tracks), track_of_keypoint
-
-    def _join_inliers(self, errors: Array, max_error: float) -> tuple[Array, Array]:
-        """Join the inlier matches, the precise ones first. Return the keypoints track by track, and the offsets."""
         precise = errors < _PRECISE_ERROR_FRACTION * max_error
-        other_inliers = ~precise & (errors < max_error)
-        label = join_matches(np.vstack([self.matches[precise], self.matches[other_inliers]]), self.view)
-        lengths = np.bincount(label)
-        keypoints = np.flatnonzero(lengths[label] > 1)
-        by_track = np.argsort(label[keypoints], kind="stable")
-        return keypoints[by_track], offsets_of(lengths[lengths > 1])
+        best_first = np.append(np.flatnonzero(precise), np.flatnonzero(~precise & (errors < max_error)))
+        keypoints, offsets = group_by_label(join_matches(self.matches.take(best_first, axis=0), self.view), 2)
+
+        origins, rays = origins.take(keypoints, axis=0), rays.take(keypoints, axis=0)
+        xyz, inliers = triangulate(offsets, origins, rays, max_error * sigma[keypoints])
+        keypoints = keypoints[inliers]
+        found = np.isfinite(xyz[:, 0])
+        tracks = Tracks(
+            offsets=offsets_of(inliers)[offsets][np.append(True, found)],
+            xyz=xyz.compress(found, axis=0),
+            name=np.full(np.count_nonzero(found), ""),
+            view=self.view[keypoints],
+            pixels=self.pixels.take(keypoints, axis=0),
+            weight=self.weight[keypoints],
+        )
+        track_of_keypoint = np.full(len(self.view), -1)
+        track_of_keypoint[keypoints] = tracks.point
+        return model.replace(tracks=tracks), track_of_keypoint
 
     def _world_rays(self, model: Bundle) -> tuple[Array, Array, Array]:
         """Each keypoint's origin and direction in the world, and its standard deviation in radians."""
-        camera = model.camera[self.view]
-        world_from_cam = transposed(model.cam_from_world[:, :, :3])
-        rays = rotate(world_from_cam[self.view], model.cameras.rays(camera, self.pixels))
-        origins = centres_of(model.cam_from_world)[self.view]
-        sigma = 1 / (self.weight * model.cameras.focal[camera])
-        return origins, rays, sigma
+        origins, rays = model.cast_rays(self.view, self.pixels)
+        focal = model.cameras.focal[model.camera][self.view]
+        return origins, rays, 1 / (self.weight * focal)
 
     def _epipolar_errors(self, origins: Array, rays: Array, sigma: Array) -> Array:
         errors = np.empty(len(self.matches))
@@ -187,14 +190,14 @@ class Correspondences:
 
     def _subset(self, keep: Array, lengths: Array, matches: Array) -> Self:
         """The pairs in the mask `keep`, with the rows `matches`, of which each pair has as many as `lengths` says."""
-        keypoints, renumbered = np.unique(self.matches[matches], return_inverse=True)
+        keypoints, renumbered = compact_labels(self.matches.take(matches, axis=0), len(self.view))
         return type(self)(
             pairs=self.pairs[keep],
             noise=self.noise[keep],
             offsets=offsets_of(lengths[keep]),
-            matches=renumbered.reshape(-1, 2),
+            matches=renumbered,
             view=self.view[keypoints],
-            pixels=self.pixels[keypoints],
+            pixels=self.pixels.take(keypoints, axis=0),
             weight=self.weight[keypoints],
         )
 

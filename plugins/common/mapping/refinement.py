@@ -3,9 +3,11 @@
 import numpy as np
 
 from recon.core import Array
-from recon.geometry.adjustment import FOCAL, K1, K2, Adjustment, PosePriors, adjust, free_intrinsics
+from recon.geometry.adjustment import adjust
 from recon.geometry.bundle import Bundle
-from recon.geometry.solver import Loss
+from recon.geometry.intrinsics import FOCAL, K1, K2, free_intrinsics
+from recon.geometry.losses import Loss
+from recon.geometry.problem import Adjustment, PosePriors
 from recon.plugins.common.mapping.correspondences import MAX_ERROR_SIGMAS
 
 LOSS = Loss("cauchy", 1.5)

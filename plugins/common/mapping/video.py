@@ -10,8 +10,8 @@ from recon.geometry.adjustment import refine_poses
 from recon.geometry.arrays import indices_by, norm
 from recon.geometry.bundle import Bundle
 from recon.geometry.graphs import pairs_apart
+from recon.geometry.losses import Loss
 from recon.geometry.poses import fill_poses
-from recon.geometry.solver import Loss
 from recon.plugins.common.mapping.correspondences import Correspondences
 from recon.plugins.common.mapping.incremental import MATCHES_PER_PAIR, reconstruct_incrementally
 from recon.plugins.common.mapping.klt import track_points

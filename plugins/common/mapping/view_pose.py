@@ -8,11 +8,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from recon.core import Array, Cameras, Tracks
-from recon.geometry.adjustment import FOCAL, Adjustment, adjust, free_intrinsics
+from recon.geometry.adjustment import adjust
 from recon.geometry.arrays import norm
 from recon.geometry.bundle import Bundle
 from recon.geometry.estimation import fit_absolute_pose, fit_baseline
+from recon.geometry.intrinsics import FOCAL, free_intrinsics
 from recon.geometry.poses import compose, invert, rotation_angle, transform
+from recon.geometry.problem import Adjustment
 from recon.plugins.common.mapping.correspondences import Correspondences, score_model
 from recon.plugins.common.mapping.refinement import LOSS, MAX_UNADJUSTED_ERROR_SIGMAS, adjust_growing_model
 

@@ -5,13 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from recon.core import Array, Cameras, Context, Features, Group, PairConfiguration, Scene, View
-from recon.geometry.arrays import Record, spaced_indices
-from recon.geometry.estimation import fit_fundamental, fit_homography, sampson_errors
+from recon.geometry.arrays import Record, median, spaced_indices
+from recon.geometry.estimation import fit_fundamental, fit_homography, fundamental_from_pose, sampson_errors
+from recon.geometry.jit import as_kernel_array, kernel
 
 MIN_INLIERS = 15
 """The minimum number of inlier matches of a verified pair."""
 
 _MAX_EPIPOLAR_ERROR_SIGMAS = 4.0  # of an inlier of the fundamental matrix
+_MIN_KNOWN_POSE_FRACTION = 0.8  # of the matches that must fit a given pose
 _CHANCE_INLIERS = 10  # random matches give a fundamental matrix about this many inliers,
 _CHANCE_INLIER_FRACTION = 0.08  # plus this fraction of their number
 
@@ -20,6 +22,8 @@ _MAX_TRANSFER_ERROR_SIGMAS = 1.5 * _MAX_EPIPOLAR_ERROR_SIGMAS  # of an inlier of
 _MIN_PLANAR_FRACTION = 0.85  # of the matches that fit the homography, for a pair to be planar or a pure rotation
 _MAX_ROTATION_CONDITION = 1.03  # of a pure rotation's homography; the condition number is about 1 + baseline / depth
 _LOG_FOCAL_RATIOS = np.linspace(-0.8, 0.8, 17)  # to the prior, at which the homography is tested for a pure rotation
+
+_Keypoints = tuple[Array, Array, Array]  # the columns `site`, `pixels` and `sigma` of `Features`
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,21 +93,28 @@ def group_matches(context: Context, group: Group) -> list[TwoViewGeometry]:
     ]
 
 
-def verify_matches(first: Features, second: Features, cameras: Cameras, matches: Array) -> TwoViewGeometry:
+def verify_matches(
+    first: Features, second: Features, cameras: Cameras, matches: Array, second_from_first: Array | None = None
+) -> TwoViewGeometry:
     """Keep the matches that are one-to-one and fit one fundamental matrix, or none if chance could explain as many.
 
-    `matches` is (n, 2) rows of the two views' features, and `cameras` has a row for each view.
+    `matches` is (n, 2) rows of the two views' features, and `cameras` has a row for each view. If nearly all the
+    matches fit the (3, 4) relative pose `second_from_first`, that gives the matrix, and RANSAC is not run.
     """
-    matches = _keep_one_match_per_site(first, second, matches)
-    pixels = np.stack([first.pixels[matches[:, 0]], second.pixels[matches[:, 1]]], axis=1)
-    sigma = np.column_stack([first.sigma[matches[:, 0]], second.sigma[matches[:, 1]]])
-    fundamental, inliers, noise = _estimate_fundamental(cameras, pixels, sigma)
+    count = len(matches)
+    sites, pixels, sigma = np.empty((count, 2), np.int32), np.empty((count, 2, 2)), np.empty((count, 2))
+    taken = np.zeros((2, max(len(first), len(second))), bool)
+    keypoints = (first.site, first.pixels, first.sigma), (second.site, second.pixels, second.sigma)
+    count = _gather_one_match_per_site(as_kernel_array(matches, np.int64), *keypoints, taken, sites, pixels, sigma)
+    fundamental, errors = _estimate_fundamental(cameras, pixels[:count], sigma[:count], second_from_first)
 
-    chance_inliers = _CHANCE_INLIERS + _CHANCE_INLIER_FRACTION * len(matches)
-    if inliers.sum() < max(MIN_INLIERS, chance_inliers):
-        inliers = np.zeros_like(inliers)
+    inliers = np.flatnonzero(np.isfinite(errors))
+    if len(inliers) < max(MIN_INLIERS, _CHANCE_INLIERS + _CHANCE_INLIER_FRACTION * count):
+        inliers = inliers[:0]
         fundamental = np.zeros_like(fundamental)
-    return TwoViewGeometry(matches[inliers], pixels[inliers], sigma[inliers], fundamental, noise)
+    sites, pixels, sigma = (column.take(inliers, axis=0) for column in (sites, pixels, sigma))
+    noise = median(errors[inliers]) if len(inliers) else 1.0
+    return TwoViewGeometry(sites, pixels.astype(np.float32), sigma.astype(np.float32), fundamental, noise)
 
 
 def classify_pair(geometry: TwoViewGeometry, cameras: Cameras) -> PairConfiguration:
@@ -125,32 +136,46 @@ def _match_and_verify(context: Context, first: View, second: View, cameras: Came
     return verify_matches(context.features(first, effort), context.features(second, effort), cameras, matches)
 
 
-def _keep_one_match_per_site(first: Features, second: Features, matches: Array) -> Array:
-    """Replace each keypoint by its site, and keep only the first match of each site."""
-    matches = np.column_stack([first.site[matches[:, 0]], second.site[matches[:, 1]]])
-    for side in range(2):
-        _, first_rows = np.unique(matches[:, side], return_index=True)
-        matches = matches[np.sort(first_rows)]
-    return matches
+@kernel
+def _gather_one_match_per_site(
+    matches: Array, first: _Keypoints, second: _Keypoints, taken: Array, sites: Array, pixels: Array, sigma: Array
+) -> int:
+    """Write the sites, pixels and sigmas of the first match of each site, and count them."""
+    count = 0
+    for m in range(len(matches)):
+        left, right = first[0][matches[m, 0]], second[0][matches[m, 1]]
+        if taken[0, left] or taken[1, right]:
+            continue
+        taken[0, left] = taken[1, right] = True
+        sites[count, 0], sites[count, 1] = left, right
+        for axis in range(2):
+            pixels[count, 0, axis], pixels[count, 1, axis] = first[1][left, axis], second[1][right, axis]
+        sigma[count, 0], sigma[count, 1] = first[2][left], second[2][right]
+        count += 1
+    return count
 
 
-def _estimate_fundamental(cameras: Cameras, pixels: Array, sigma: Array) -> tuple[Array, Array, float]:
-    """Return the fundamental matrix, the mask of its inliers, and their median Sampson error in sigmas."""
+def _estimate_fundamental(
+    cameras: Cameras, pixels: Array, sigma: Array, second_from_first: Array | None
+) -> tuple[Array, Array]:
+    """Return the fundamental matrix, and each match's Sampson error in sigmas, which is infinite for an outlier."""
     if len(pixels) < MIN_INLIERS:
-        return np.zeros((3, 3)), np.zeros(len(pixels), bool), 1.0
+        return np.zeros((3, 3)), np.full(len(pixels), np.inf)
 
     # Each view is measured in its own median sigma, as the two images may differ greatly in size.
-    units = np.median(sigma, axis=0).astype(float)
+    units = np.array([median(sigma[:, 0]), median(sigma[:, 1])])
     first = cameras.undistort(0, pixels[:, 0]) / units[0]
     second = cameras.undistort(1, pixels[:, 1]) / units[1]
-    fundamental, inliers = fit_fundamental(first, second, _MAX_EPIPOLAR_ERROR_SIGMAS)
+    to_units = np.outer([units[1], units[1], 1], [units[0], units[0], 1])
 
-    noise = 1.0
-    if inliers.any():
-        errors = sampson_errors(fundamental, first[inliers], second[inliers], sigma[inliers] / units)
-        noise = float(np.median(errors))
-    in_pixels = fundamental / np.outer([units[1], units[1], 1], [units[0], units[0], 1])
-    return in_pixels, inliers, noise
+    fundamental, inliers = np.zeros((3, 3)), np.zeros(len(pixels), bool)
+    if second_from_first is not None:
+        fundamental = fundamental_from_pose(cameras, second_from_first) * to_units
+        inliers = sampson_errors(fundamental, first, second) < _MAX_EPIPOLAR_ERROR_SIGMAS
+    if np.count_nonzero(inliers) < _MIN_KNOWN_POSE_FRACTION * len(pixels):
+        fundamental, inliers = fit_fundamental(first, second, _MAX_EPIPOLAR_ERROR_SIGMAS)
+    errors = sampson_errors(fundamental, first, second, sigma / units)
+    return fundamental / to_units, np.where(inliers, errors, np.inf)
 
 
 def _is_pure_rotation(homography: Array) -> bool:

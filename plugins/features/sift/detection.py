@@ -85,7 +85,11 @@ def _scan_octave(levels: Array, width: int, threshold: np.float32, differences: 
         above, middle, below = (y - 1) & 3, y & 3, (y + 1) & 3
         for level in range(len(differences)):
             for x in range(0, stride, FLOAT_LANES):
-                store(differences, (level, below, x), load(levels, (level + 1, y + 1, x)) - load(levels, (level, y + 1, x)))
+                store(
+                    differences,
+                    (level, below, x),
+                    load(levels, (level + 1, y + 1, x)) - load(levels, (level, y + 1, x)),
+                )
         if y < _BORDER_PX:
             continue
         for level in range(1, LEVELS_PER_OCTAVE + 1):

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from recon.core import Array, Scene
-from recon.geometry.adjustment import K1, Adjustment, PosePriors, adjust, free_intrinsics
+from recon.geometry.adjustment import adjust
 from recon.geometry.bundle import Bundle
-from recon.geometry.solver import Loss
+from recon.geometry.intrinsics import K1, free_intrinsics
+from recon.geometry.losses import Loss
+from recon.geometry.problem import Adjustment, PosePriors
 from recon.plugins.common.calibration.camera_models import required_intrinsics
 from recon.plugins.common.mapping.correspondences import MAX_ERROR_SIGMAS, Correspondences
 

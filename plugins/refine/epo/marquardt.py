@@ -10,9 +10,10 @@ import numpy as np
 
 from recon.core import Array
 from recon.geometry.jit import kernel
+from recon.geometry.losses import Loss
 from recon.geometry.parallel import for_each
 from recon.geometry.poses import centres_of, compose, exp_rotation, log_rotation, pose, rotate, transposed
-from recon.geometry.solver import Loss, NormalEquations, Term, minimize, number_columns
+from recon.geometry.solver import NormalEquations, Term, minimize, number_columns
 from recon.plugins.refine.epo.alignment import WARP_TERMS, Alignment, warp_basis
 
 # The priors' standard deviations. Edges are far from independent, so a prior must be tight to have any effect.

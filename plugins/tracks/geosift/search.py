@@ -2,12 +2,24 @@
 
 import numpy as np
 
-from recon.core import Array, Features
+from recon.core import Array, Features, LocalModel
 from recon.geometry.jit import kernel
+from recon.geometry.poses import compose, invert
 from recon.plugins.common.descriptors.matching import passes_ratio_test
 
 _KEYPOINTS_PER_CELL = 2.0
 _MAX_REACH_CELLS = 5  # on each side of the expected position
+_MIN_DEPTH_CONFIDENCE = 0.05
+
+
+def transfer_pixels(model: LocalModel, side: int, pixels: Array) -> Array:
+    """Send (n, 2) pixels of one of a model's two views to the other by their depth. NaN where that is unknown."""
+    cameras = model.cameras
+    points = cameras.rays(side, pixels)
+    other_from_own = compose(model.cam_from_local[1 - side], invert(model.cam_from_local[side]))
+    depth = np.where(model.confidence[side] > _MIN_DEPTH_CONFIDENCE, model.depth[side], np.float32(np.nan))
+    _extend_rays(pixels, depth, depth.shape[::-1] / cameras.size[side], other_from_own, points)
+    return cameras.project(1 - side, points)
 
 
 def match_near(
@@ -30,6 +42,19 @@ def match_near(
     _compare_near(*keypoints, expected / cell_side, starts[:-1], order, columns, nearest, by_source, by_site)
     matches = np.empty((len(source), 2), np.int32)
     return matches[: _select_mutual(by_source, by_site, target.site, ratio, max_distance, matches)]
+
+
+@kernel
+def _extend_rays(pixels: Array, depth: Array, cells_per_pixel: Array, other_from_own: Array, rays: Array) -> None:
+    """Replace each pixel's ray by its point in the other view's frame."""
+    for i in range(len(rays)):
+        row = min(max(int(pixels[i, 1] * cells_per_pixel[1]), 0), depth.shape[0] - 1)
+        column = min(max(int(pixels[i, 0] * cells_per_pixel[0]), 0), depth.shape[1] - 1)
+        z = depth[row, column]
+        x, y = rays[i, 0] / rays[i, 2] * z, rays[i, 1] / rays[i, 2] * z
+        for axis in range(3):
+            along = other_from_own[axis]
+            rays[i, axis] = along[0] * x + along[1] * y + along[2] * z + along[3]
 
 
 @kernel

@@ -9,8 +9,7 @@ import scipy
 
 from recon.core import Array, Context, LocalModel, Tracks, View
 from recon.geometry.arrays import Record
-from recon.geometry.poses import centres_of, rotate, transposed
-from recon.geometry.triangulation import triangulate, triangulation_angles
+from recon.geometry.bundle import Bundle
 from recon.plugins.common.images.reading import read_grey, read_mask, size_with_area
 from recon.plugins.tracks.rays.matching import match_rays, sample_rays
 
@@ -90,14 +89,10 @@ def _refine_depths(neighbourhood: Neighbourhood, tracks: Tracks, max_error_px: f
 
 def _triangulate_rays(model: LocalModel, tracks: Tracks, max_error_px: float) -> tuple[Array, Array]:
     """Each track's point, and whether its inliers include the keyframe's own ray and meet at a wide enough angle."""
-    centres = centres_of(model.cam_from_local)
-    world_from_cam = transposed(model.cam_from_local[:, :, :3])
-    rays = rotate(world_from_cam[tracks.view], model.cameras.rays(tracks.view, tracks.pixels))
-    max_error_rad = max_error_px / model.cameras.focal[tracks.view]
-    xyz, is_inlier = triangulate(tracks.offsets, centres[tracks.view], rays, max_error_rad)
-
-    inliers = tracks.observed(is_inlier, min_views=0)
-    angles = triangulation_angles(inliers.offsets, centres[inliers.view], xyz)
+    bundle = Bundle(model.cam_from_local, np.arange(len(model)), model.cameras, tracks)
+    xyz, is_inlier = bundle.intersect_rays(max_error_px)
+    inliers = tracks.replace(xyz=xyz).observed(is_inlier, min_views=0)
+    angles = bundle.replace(tracks=inliers).triangulation_angles
     has_own_ray = is_inlier[tracks.offsets[:-1]]
     return xyz, has_own_ray & (angles >= _MIN_TRIANGULATION_ANGLE_DEG)
 
