@@ -55,7 +55,7 @@ class Memo:
         self._recent: LRUCache[str, Answer] = LRUCache(memory_bytes, getsizeof=_size_in_memory)
         self._call_locks: weakref.WeakValueDictionary[str, threading.Lock] = weakref.WeakValueDictionary()
         self._lock = threading.Lock()  # guards both of the above
-        self._dependency_sets: dict[str, tuple[str, ...]] = {}  # the manifests' files that were read, by name
+        self._manifests: dict[str, list[tuple[str, ...]]] = {}  # as they were last read
 
     def remember(self, routine: str, call: str, compute: Callable[[], Any]) -> Any:
         """Return a copy of a call's value, from memory, from disk or from `compute`."""
@@ -94,7 +94,7 @@ class Memo:
         self, routine: str, call: str, compute: Callable[[], Any], is_valid: Callable[[Any], bool] = lambda _: True
     ) -> Answer:
         manifest = digest([self.dependencies.key(RECON), "manifest", routine])
-        known_sets = self._read_manifest(manifest)
+        known_sets = self._manifests.get(manifest) or self._read_manifest(manifest)
         for dependencies in known_sets:
             try:
                 key = self._entry_key(call, dependencies)
@@ -110,6 +110,7 @@ class Memo:
         value, dependencies, entries = _run_traced(compute)
         if dependencies not in known_sets:
             self.cache.write(f"{manifest}/{digest(dependencies)}", dependencies)
+            self._read_manifest(manifest)
         key = self._entry_key(call, dependencies)
         size_bytes = self.cache.write(key, (value, " ".join(entries)))  # one string packs faster than many
         return Answer(value, key, dependencies, (manifest, key, *entries), size_bytes)
@@ -118,12 +119,10 @@ class Memo:
         """A manifest is a folder with a file for each set, named by its digest, so that workers can add to it."""
         sets = []
         for name in self.cache.list_names(manifest):
-            if name not in self._dependency_sets:
-                stored = self.cache.read(f"{manifest}/{name}")
-                if stored is None or digest(stored[0]) != name:
-                    continue
-                self._dependency_sets[name] = stored[0]
-            sets.append(self._dependency_sets[name])
+            stored = self.cache.read(f"{manifest}/{name}")
+            if stored is not None and digest(stored[0]) == name:
+                sets.append(stored[0])
+        self._manifests[manifest] = sets
         return sets
 
     def _entry_key(self, call: str, dependencies: tuple[str, ...]) -> str:

@@ -32,6 +32,7 @@ _CHANCE_GAIN_OBSERVATIONS = 4  # a split must also save the mean cost of this ma
 _MIN_VIEWS_PER_FOLDER = 5  # on average: smaller folders are no evidence of separate cameras
 _MAX_LOG_FOCAL_DEVIATION = 0.015  # from the median of a camera's views; beyond it, a view is an outlier
 _FEW_OUTLIERS_FRACTION = 0.25  # of all views: with fewer outliers, the other views keep their shared camera
+_MAX_PROBE_VIEWS = 64  # with more, so many views see each point that the search for outliers can leave it fixed
 _PROBE_DAMPING = 1e-6  # of the one solver step that looks for outliers
 
 
@@ -86,7 +87,8 @@ def _find_cameras_with_focal_outliers(bundle: Bundle, loss: Loss) -> Array:
     suspected = np.zeros(len(bundle.cameras), bool)
     split = bundle.split_cameras(bundle.cameras.assumed, np.arange(len(bundle.camera)))
     if len(split.cameras) > len(bundle.cameras):
-        adjustment = Adjustment(free_intrinsics(split.cameras, FOCAL), loss)
+        few_views = len(bundle.camera) <= _MAX_PROBE_VIEWS
+        adjustment = Adjustment(free_intrinsics(split.cameras, FOCAL), loss, points=few_views)
         outliers = _find_focal_outliers(bundle, take_one_step(split, adjustment, _PROBE_DAMPING))
         suspected[bundle.camera[outliers]] = True
     return suspected

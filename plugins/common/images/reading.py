@@ -183,7 +183,7 @@ def _read_pixels(path: str, orientation: int, size: tuple[int, int], mode: str) 
     if draft and _size_of(pixels) not in (full_size, draft[1][2:]):
         # The draft's last row and column stand for part of a block only. Its box says where the image really ends.
         _, box = draft
-        stored = np.asarray(Image.fromarray(pixels).resize(stored_size, box=box))
+        stored = np.asarray(Image.fromarray(pixels).resize(stored_size, Image.Resampling.BILINEAR, box))
     else:
         stored = orient_image(pixels, invert_orientation(applied))
         stored = resize(stored, stored_size)

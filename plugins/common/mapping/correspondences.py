@@ -126,7 +126,8 @@ class Correspondences:
 
     def join_into_tracks(self) -> Tracks:
         """Join all the matches into tracks, whose points are NaN. The matches of earlier pairs win a conflict."""
-        return Tracks.from_labels(join_matches(self.matches, self.view), self.view, self.pixels, self.weight)
+        keypoints, offsets = group_by_label(join_matches(self.matches, self.view))
+        return self._make_tracks(keypoints, offsets, np.full((len(offsets) - 1, 3), np.nan))
 
     def errors(self, model: Bundle) -> Array:
         """(m,) each match's epipolar error under a model's poses, in sigmas. NaN if a view is unregistered."""
@@ -165,17 +166,15 @@ class Correspondences:
         xyz, inliers = triangulate(offsets, origins, rays, max_error * sigma[keypoints])
         keypoints = keypoints[inliers]
         found = np.isfinite(xyz[:, 0])
-        tracks = Tracks(
-            offsets=offsets_of(inliers)[offsets][np.append(True, found)],
-            xyz=xyz.compress(found, axis=0),
-            name=np.full(np.count_nonzero(found), ""),
-            view=self.view[keypoints],
-            pixels=self.pixels.take(keypoints, axis=0),
-            weight=self.weight[keypoints],
-        )
+        offsets = offsets_of(inliers)[offsets[np.append(True, found)]]
+        tracks = self._make_tracks(keypoints, offsets, xyz.compress(found, axis=0))
         track_of_keypoint = np.full(len(self.view), -1)
         track_of_keypoint[keypoints] = tracks.point
         return model.replace(tracks=tracks), track_of_keypoint
+
+    def _make_tracks(self, keypoints: Array, offsets: Array, xyz: Array) -> Tracks:
+        pixels = self.pixels.take(keypoints, axis=0)
+        return Tracks(offsets, xyz, np.full(len(xyz), ""), self.view[keypoints], pixels, self.weight[keypoints])
 
     def _world_rays(self, model: Bundle) -> tuple[Array, Array, Array]:
         """Each keypoint's origin and direction in the world, and its standard deviation in radians."""

@@ -132,7 +132,11 @@ def classify_pair(geometry: TwoViewGeometry, cameras: Cameras) -> PairConfigurat
 
 
 def _match_and_verify(context: Context, first: View, second: View, cameras: Cameras, effort: int) -> TwoViewGeometry:
-    matches = context.matches(first, second, effort)
+    matcher = context.tool("matcher")
+    # Only a network's matches are worth a cache entry of their own, beside the verified ones.
+    matches = (
+        context.matches(first, second, effort) if matcher.learned else matcher.match(first, second, effort, context)
+    )
     return verify_matches(context.features(first, effort), context.features(second, effort), cameras, matches)
 
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from recon.core import Array, Cameras, Context, Scene, View, Views
-from recon.geometry.arrays import indices_by, norm, rank_within
+from recon.geometry.arrays import indices_by, norm
 from recon.geometry.bundle import Bundle
+from recon.geometry.labels import mask_best_in_runs
 from recon.geometry.orientation import invert_orientation, orient_camera, orient_pixels, orientation_rotation
 from recon.geometry.poses import centres_of, move_cameras, pose
 from recon.plugins.common.images.reading import read_colour, size_with_area
@@ -71,8 +72,8 @@ class Model:
         It is taken from the view in the point's track that has the most observations, so that few images are read.
         """
         tracks = self.bundle.tracks
-        rank = rank_within(tracks.point, self.bundle.observation_counts[tracks.view])
-        observation_of_point = np.flatnonzero(rank == 0)
+        in_fullest_view = mask_best_in_runs(tracks.offsets, self.bundle.observation_counts[tracks.view], 1)
+        observation_of_point = np.flatnonzero(in_fullest_view)
         points_by_view = indices_by(tracks.view[observation_of_point])
         tasks = (
             (self.views[view], tracks.pixels[observation_of_point[points]]) for view, points in points_by_view.items()

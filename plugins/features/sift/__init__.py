@@ -19,6 +19,8 @@ Detector = Callable[[Array, Array | None, int, float], Features]
 # For each effort: the image's area as a multiple of `megapixels`, and the smallest difference of Gaussians.
 _AREA_FACTORS = (1, 3, 1)
 _THRESHOLDS = (0.004, 0.002, 0.003)
+_KEYPOINTS_PER_MEGAPIXEL = 3000
+_DEFAULT_COUNT_RANGE = 2000, 5000
 _MAX_ENLARGEMENT = 2.0
 _TILT = 2.0  # how much an oblique copy is foreshortened
 _TILT_DIRECTIONS_DEG = (0, 45, 90, 135)
@@ -30,8 +32,8 @@ class Sift(Extractor):
     """SIFT keypoints with RootSIFT descriptors. Effort 1 adds finer and fainter keypoints. Effort 2 adds those of
     obliquely warped copies, which match across wide baselines."""
 
-    count: Annotated[int, Ge(16)] = 3000
-    """The number of keypoints at effort 0."""
+    count: Annotated[int, Ge(16)] | None = None
+    """The number of keypoints at effort 0. By default it grows with the image, from 2,000 to 5,000."""
     megapixels: Annotated[float, Gt(0)] = 1.1
     """The detail that effort 0 searches: that of the finest octave of standard SIFT on an image of this size."""
     engine: Literal["auto", "numba", "pycolmap"] = "auto"
@@ -51,16 +53,21 @@ class Sift(Extractor):
         image = read_grey(view, size)
         mask = read_mask(view, size)
 
+        count = self.count or _default_count(view.size)
         if effort < 2:
-            found = detect(image, mask, self.count * (effort + 1), _THRESHOLDS[effort])
+            found = detect(image, mask, count * (effort + 1), _THRESHOLDS[effort])
         else:
-            copies = [_detect_oblique(detect, image, mask, angle, self.count // 2) for angle in _TILT_DIRECTIONS_DEG]
+            copies = [_detect_oblique(detect, image, mask, angle, count // 2) for angle in _TILT_DIRECTIONS_DEG]
             found = Features.concatenate(copies)
 
         scale = np.divide(view.size, size)
         found = found.replace(pixels=found.pixels * scale, scale=found.scale * scale[0], sigma=found.sigma * scale[0])
         lower = context.features(view, effort - 1) if effort else found.select(slice(0))
         return extend_features(lower, found, view.size, scale[0] * resolution, repeats=effort != 1)
+
+
+def _default_count(size: tuple[int, int]) -> int:
+    return int(np.clip(_KEYPOINTS_PER_MEGAPIXEL * size[0] * size[1] / 1e6, *_DEFAULT_COUNT_RANGE))
 
 
 def _detect_oblique(detect: Detector, image: Array, mask: Array | None, angle_deg: float, count: int) -> Features:

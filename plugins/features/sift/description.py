@@ -6,6 +6,7 @@ import numpy as np
 
 from recon.core import Array
 from recon.geometry.jit import kernel
+from recon.geometry.sampling import SamplingScratch, allocate_sampling, sample_floats
 from recon.geometry.simd import FLOAT_LANES, allocate, broadcast, load, maximum, minimum, store, sum_lanes
 from recon.plugins.common.descriptors.matching import DESCRIPTOR_NORM
 from recon.plugins.features.sift.scale_space import Octave
@@ -13,11 +14,10 @@ from recon.plugins.features.sift.scale_space import Octave
 _GRADIENTS = FLOAT_LANES  # along each side of a descriptor's patch, so that a row of them is one vector
 _PATCH_SIDE = _GRADIENTS + 2
 _CELL_SIGMAS = 3.0  # the side of each of a descriptor's 4 x 4 cells, in units of the keypoint's scale
-_PATCH_SPACING_SIGMAS = 0.9
+_SAMPLE_SPACING_SIGMAS = 0.9
 _MAX_BIN = 0.2  # of a descriptor's length, so that no strong edge dominates it
 
 _ORIENTATION_SIDE = 11  # the samples along each side of the patch that gives the orientation
-_ORIENTATION_SPACING_SIGMAS = 0.9
 _ORIENTATION_WINDOW_SIGMAS = 1.5
 _ORIENTATION_BINS = 36
 _MIN_SECOND_PEAK = 0.8  # of the highest peak, for a second orientation
@@ -25,14 +25,14 @@ _MIN_SECOND_PEAK = 0.8  # of the highest peak, for a second orientation
 
 def _pooling_weights() -> Array:
     """(4, gradients) how much each gradient counts in each of the four cells along one axis."""
-    position = (np.arange(_GRADIENTS) - (_GRADIENTS - 1) / 2) * _PATCH_SPACING_SIGMAS / _CELL_SIGMAS
+    position = (np.arange(_GRADIENTS) - (_GRADIENTS - 1) / 2) * _SAMPLE_SPACING_SIGMAS / _CELL_SIGMAS
     tents = np.maximum(1 - np.abs(position - np.arange(-1.5, 2)[:, None]), 0)
     return (tents * np.exp(-(position**2) / 8)).astype(np.float32)
 
 
 def _orientation_weights() -> Array:
     """How much each gradient counts toward the orientation, row after row. Those that would span two rows do not."""
-    position = (np.arange(1, _ORIENTATION_SIDE - 1) - _ORIENTATION_SIDE // 2) * _ORIENTATION_SPACING_SIGMAS
+    position = (np.arange(1, _ORIENTATION_SIDE - 1) - _ORIENTATION_SIDE // 2) * _SAMPLE_SPACING_SIGMAS
     weights = np.exp(-0.5 * (position / _ORIENTATION_WINDOW_SIGMAS) ** 2)
     return np.outer(weights, np.append(weights, [0, 0])).ravel()[:-2].astype(np.float32)
 
@@ -49,61 +49,40 @@ def describe_keypoints(octave: Octave, keypoints: Array) -> tuple[Array, Array]:
     Returns the (m,) row of each descriptor's keypoint, and the (m, 128) int8 descriptors.
     """
     levels, width = octave.levels, octave.width
-    patch = np.zeros((3, _PATCH_SIDE**2 + 2), np.float32)
-    corners = np.empty(_PATCH_SIDE**2, np.uint32)
+    samples = np.zeros(_PATCH_SIDE**2, np.float32)
+    scratch = allocate_sampling(_PATCH_SIDE**2)
     angles = np.full((len(keypoints), 2), np.nan)
-    _find_orientations(levels, width, keypoints, patch, corners, np.empty((2, _ORIENTATION_BINS)), angles)
+    _find_orientations(levels, width, keypoints, scratch, samples, np.empty((2, _ORIENTATION_BINS)), angles)
 
     found = np.isfinite(angles)
     source = np.nonzero(found)[0]
     descriptors = np.empty((len(source), 128), np.int8)
     pooled = allocate((4, 8, _GRADIENTS), np.float32)
     histogram = allocate((128,), np.float32)
-    _describe(levels, width, keypoints[source], angles[found], patch, corners, pooled, histogram, descriptors)
+    _describe(levels, width, keypoints[source], angles[found], scratch, samples, pooled, histogram, descriptors)
     return source, descriptors
 
 
 @kernel
 def _sample_patch(
-    levels: Array, width: int, keypoint: Array, angle: float, spacing: float, side: int, patch: Array, corners: Array
+    levels: Array, width: int, keypoint: Array, angle: float, side: int, scratch: SamplingScratch, samples: Array
 ) -> None:
-    """Write a rotated square of bilinear samples into `patch[0]`, row after row. Its other rows are scratch space.
-
-    The positions are found in a loop of their own, in single precision, so that it is vectorised.
-    """
-    single = np.float32
-    height, stride = levels.shape[1:]
-    x, y, half = single(keypoint[0]), single(keypoint[1]), single((side - 1) / 2)
-    across = single(keypoint[3] * spacing * math.cos(angle))
-    down = single(keypoint[3] * spacing * math.sin(angle))
-    right, bottom = single(width - 1.01), single(height - 1.01)
-    for n in range(side * side):
-        row = single(np.int32((single(n) + single(0.5)) / single(side)))
-        column = single(n) - row * single(side) - half
-        row -= half
-        u = min(max(x + column * across - row * down, single(0)), right)
-        v = min(max(y + column * down + row * across, single(0)), bottom)
-        corners[n] = np.int32(v) * np.int32(stride) + np.int32(u)
-        patch[1, n] = u - single(np.int32(u))
-        patch[2, n] = v - single(np.int32(v))
-    pixels, one = levels[int(keypoint[2]), 0], np.uint64(1)  # the rows after the first follow it in memory
-    for n in range(side * side):
-        upper = np.uint64(corners[n])
-        lower = upper + np.uint64(stride)
-        top = pixels[upper] + patch[1, n] * (pixels[upper + one] - pixels[upper])
-        under = pixels[lower] + patch[1, n] * (pixels[lower + one] - pixels[lower])
-        patch[0, n] = top + patch[2, n] * (under - top)
+    """Write a rotated square of samples around a keypoint, row after row."""
+    across = keypoint[3] * _SAMPLE_SPACING_SIGMAS * math.cos(angle)
+    down = keypoint[3] * _SAMPLE_SPACING_SIGMAS * math.sin(angle)
+    warp = across, -down, keypoint[0], down, across, keypoint[1]
+    sample_floats(levels[int(keypoint[2])], width, warp, side, scratch, samples)
 
 
 @kernel
 def _find_orientations(
-    levels: Array, width: int, keypoints: Array, patch: Array, corners: Array, votes: Array, angles: Array
+    levels: Array, width: int, keypoints: Array, scratch: SamplingScratch, samples: Array, votes: Array, angles: Array
 ) -> None:
     """Write each keypoint's dominant gradient direction in radians, and a second one if that is nearly as strong."""
     single, side, bins = np.float32, _ORIENTATION_SIDE, _ORIENTATION_BINS
-    samples, directions, magnitudes = patch[0], patch[1], patch[2]
+    _, directions, magnitudes = scratch  # free once the patch is sampled
     for k in range(len(keypoints)):
-        _sample_patch(levels, width, keypoints[k], 0.0, _ORIENTATION_SPACING_SIGMAS, side, patch, corners)
+        _sample_patch(levels, width, keypoints[k], 0.0, side, scratch, samples)
         for i in range(len(_ORIENTATION_WEIGHTS)):
             gx = samples[i + side + 2] - samples[i + side]
             gy = samples[i + 2 * side + 1] - samples[i + 1]
@@ -146,16 +125,16 @@ def _describe(
     width: int,
     keypoints: Array,
     angles: Array,
-    patch: Array,
-    corners: Array,
+    scratch: SamplingScratch,
+    samples: Array,
     pooled: Array,
     histogram: Array,
     descriptors: Array,
 ) -> None:
     """Write each keypoint's descriptor: for each of eight gradient directions, the 4 x 4 cells."""
     for k in range(len(keypoints)):
-        _sample_patch(levels, width, keypoints[k], angles[k], _PATCH_SPACING_SIGMAS, _PATCH_SIDE, patch, corners)
-        _pool_rows(patch[0], pooled)
+        _sample_patch(levels, width, keypoints[k], angles[k], _PATCH_SIDE, scratch, samples)
+        _pool_rows(samples, pooled)
 
         squares = broadcast(np.float32(0))
         for direction in range(8):

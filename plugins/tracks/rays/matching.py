@@ -8,8 +8,9 @@ import numpy as np
 from recon.core import Array, LocalModel
 from recon.geometry.arrays import norm, rank_within
 from recon.geometry.jit import kernel
-from recon.geometry.patches import align_patches, cut_patches, patch_steps, sample_patch, upright_warps
+from recon.geometry.patches import align_patches, cut_patches, patch_steps, upright_warps
 from recon.geometry.poses import centres_of
+from recon.geometry.sampling import SamplingScratch, allocate_sampling, sample_patch
 
 # Choosing rays.
 _CORNERS_PER_RAY = 4  # that are detected, to choose from
@@ -127,24 +128,33 @@ def _search_other_view(
     pixel_angle = 1 / (pair.cameras.focal[source] * scale[source, 0])
     work = np.zeros((3, _AREA_SIDE_PX * (_AREA_SIDE_PX + 3)), np.float32)
     sums = np.empty((4, _CANDIDATES), np.float32)
-    _move_to_best_candidates(images[source], images[target], source_warps, warps, pixel_angle, work, sums)
+    _move_to_best_candidates(
+        images[source], images[target], source_warps, warps, pixel_angle, allocate_sampling(work.shape[1]), work, sums
+    )
     return warps
 
 
 @kernel
 def _move_to_best_candidates(
-    source: Array, target: Array, source_warps: Array, warps: Array, pixel_angle: float, work: Array, sums: Array
+    source: Array,
+    target: Array,
+    source_warps: Array,
+    warps: Array,
+    pixel_angle: float,
+    sampling: SamplingScratch,
+    work: Array,
+    sums: Array,
 ) -> None:
     """Shift each warp, in place and by whole steps, to the candidate of the lowest cost.
 
-    `work` and `sums` are scratch space. For all candidates side by side, the first three rows of `sums` accumulate the
+    `sampling`, `work` and `sums` are scratch space. For all candidates side by side, the first three rows of `sums` accumulate the
     absolute difference, the product of both images' gradients, and the target's squared gradient.
     """
     patch = sums[3]
     area, area_dx, area_dy = work[0], work[1], work[2]
     for k in range(len(warps)):
-        sample_patch(source, source_warps[k], _PADDED_SIDE_PX, patch)
-        sample_patch(target, warps[k], _AREA_SIDE_PX, area)
+        sample_patch(source, source_warps[k], _PADDED_SIDE_PX, _PADDED_SIDE_PX, sampling, patch)
+        sample_patch(target, warps[k], _AREA_SIDE_PX, _AREA_SIDE_PX, sampling, area)
         for j in range(_AREA_SIDE_PX * _AREA_SIDE_PX):
             area_dx[j] = area[j + _AREA_SIDE_PX + 2] - area[j + _AREA_SIDE_PX]
             area_dy[j] = area[j + 2 * _AREA_SIDE_PX + 1] - area[j + 1]
