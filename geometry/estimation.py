@@ -18,10 +18,11 @@ _RANSAC_CONFIDENCE = 0.999
 _LOCAL_OPTIMIZATION_ITERATIONS = 5  # of USAC
 _LOCAL_OPTIMIZATION_SAMPLE_SIZE = 30
 _MIN_FUNDAMENTAL_MATCHES = 8
-_FUNDAMENTAL_SAMPLE_SIZE = 256  # of many more matches, RANSAC is first run on this many
+_MAX_FUNDAMENTAL_TRIALS = 2000
+_FUNDAMENTAL_SAMPLE_SIZE = 200  # of many more matches, RANSAC is first run on this many
 _MIN_SAMPLED_INLIER_FRACTION = 0.7  # of all the matches, for that fit to be kept
 _MAX_HOMOGRAPHY_TRIALS = 50  # enough to find a plane that has over half of the matches
-_MIN_POSE_TRIALS = 30
+_MIN_POSE_TRIALS = 12
 _MAX_RELATIVE_POSE_TRIALS = 500
 _MAX_ABSOLUTE_POSE_TRIALS = 1000
 _MAX_REFINEMENT_ITERATIONS = 15
@@ -35,18 +36,20 @@ _MAX_PAIRS_PER_CAMERA = 500
 _SINGULAR_VALUE_GAP_SCALE = 0.02  # of the Cauchy loss on a matrix's distance from an essential one
 
 
-def fit_fundamental(first: Array, second: Array, max_error: float, trials: int = 2000) -> tuple[Array, Array]:
+def fit_fundamental(first: Array, second: Array, max_error: float, min_inliers: int = 8) -> tuple[Array, Array]:
     """Fit a fundamental matrix to matched (n, 2) pixels, with inliers within `max_error` pixels.
 
-    Returns the (3, 3) matrix and the (n,) inlier mask. Both are zero if there is no fit.
+    Returns the (3, 3) matrix and the (n,) inlier mask. Both are zero if there is no fit. The search lasts only long
+    enough to find a fit with `min_inliers`.
     """
     if len(first) > 1.5 * _FUNDAMENTAL_SAMPLE_SIZE:
         sample = spaced_indices(len(first), _FUNDAMENTAL_SAMPLE_SIZE)
-        matrix, _ = fit_fundamental(first[sample], second[sample], max_error, trials)
+        matrix, _ = fit_fundamental(first[sample], second[sample], max_error)
         inliers = sampson_errors(matrix, first, second) < max_error
         if inliers.mean() > _MIN_SAMPLED_INLIER_FRACTION:
             return matrix, inliers
     if len(first) >= _MIN_FUNDAMENTAL_MATCHES:
+        trials = _count_trials(min_inliers, len(first))
         try:
             matrix, inliers = cv2.findFundamentalMat(first, second, _usac_options(max_error, trials))
         except cv2.error:  # USAC can fail an assertion on points that lie in one plane
@@ -56,6 +59,12 @@ def fit_fundamental(first: Array, second: Array, max_error: float, trials: int =
         if matrix is not None and matrix.shape == (3, 3):
             return matrix, inliers.ravel().astype(bool)
     return np.zeros((3, 3)), np.zeros(len(first), bool)
+
+
+def _count_trials(inliers: int, count: int) -> int:
+    """The samples of seven matches that it takes to draw one of only inliers."""
+    chance = math.comb(min(inliers, count - 1), 7) / math.comb(count, 7)
+    return min(math.ceil(math.log(1 - _RANSAC_CONFIDENCE) / math.log1p(-chance)), _MAX_FUNDAMENTAL_TRIALS)
 
 
 def fundamental_from_pose(cameras: Cameras, second_from_first: Array) -> Array:

@@ -27,7 +27,8 @@ _FOCAL_RATIOS = 1, 0.75, 1.33, 0.55, 1.8, 2.5  # to the guess, tried for a camer
 _REPROJECTION_ERROR_WEIGHT = 0.5  # in a trial's score, relative to an epipolar error
 
 # An absolute pose is reliable by itself only if the view has all of these:
-_MIN_RELIABLE_PAIRS = 3  # pairs with registered views
+_MIN_RELIABLE_PAIRS = 3  # pairs with registered views,
+_MANY_POINTS = 60  # or else points
 _MIN_RELIABLE_POINT_FRACTION = 0.5  # points, relative to the matches of its best pair
 _MIN_RELIABLE_AGREEMENT = 0.8  # the fraction of the matches that fit the pose, in each of those pairs
 
@@ -139,7 +140,7 @@ def _refine_pose_and_focal(new: _NewView, cam_from_world: Array, camera: Cameras
 
 def _is_reliable(new: _NewView, trial: Bundle) -> bool:
     """Whether the pairs confirm an absolute pose. Few points, or points in a thin strip, fit wrong poses too."""
-    if len(new.matches.pairs) < _MIN_RELIABLE_PAIRS:
+    if len(new.matches.pairs) < _MIN_RELIABLE_PAIRS and len(new.points) < _MANY_POINTS:
         return False
     if len(new.points) < _MIN_RELIABLE_POINT_FRACTION * len(new.best_pair.matches):
         return False

@@ -13,7 +13,8 @@ MIN_INLIERS = 15
 """The minimum number of inlier matches of a verified pair."""
 
 _MAX_EPIPOLAR_ERROR_SIGMAS = 4.0  # of an inlier of the fundamental matrix
-_MIN_KNOWN_POSE_FRACTION = 0.8  # of the matches that must fit a given pose
+_NEAR_ERROR_SIGMAS = 3 * _MAX_EPIPOLAR_ERROR_SIGMAS
+_MIN_ACCURATE_FRACTION = 0.85  # of the matches within that error of a given pose, which must be its inliers
 _CHANCE_INLIERS = 10  # random matches give a fundamental matrix about this many inliers,
 _CHANCE_INLIER_FRACTION = 0.08  # plus this fraction of their number
 
@@ -98,8 +99,8 @@ def verify_matches(
 ) -> TwoViewGeometry:
     """Keep the matches that are one-to-one and fit one fundamental matrix, or none if chance could explain as many.
 
-    `matches` is (n, 2) rows of the two views' features, and `cameras` has a row for each view. If nearly all the
-    matches fit the (3, 4) relative pose `second_from_first`, that gives the matrix, and RANSAC is not run.
+    `matches` is (n, 2) rows of the two views' features, and `cameras` has a row for each view. If the (3, 4) relative
+    pose `second_from_first` fits them accurately, it gives the matrix, and RANSAC is not run.
     """
     count = len(matches)
     sites, pixels, sigma = np.empty((count, 2), np.int32), np.empty((count, 2, 2)), np.empty((count, 2))
@@ -172,14 +173,22 @@ def _estimate_fundamental(
     second = cameras.undistort(1, pixels[:, 1]) / units[1]
     to_units = np.outer([units[1], units[1], 1], [units[0], units[0], 1])
 
-    fundamental, inliers = np.zeros((3, 3)), np.zeros(len(pixels), bool)
+    inliers = None
     if second_from_first is not None:
         fundamental = fundamental_from_pose(cameras, second_from_first) * to_units
-        inliers = sampson_errors(fundamental, first, second) < _MAX_EPIPOLAR_ERROR_SIGMAS
-    if np.count_nonzero(inliers) < _MIN_KNOWN_POSE_FRACTION * len(pixels):
-        fundamental, inliers = fit_fundamental(first, second, _MAX_EPIPOLAR_ERROR_SIGMAS)
+        inliers = _find_inliers_if_accurate(sampson_errors(fundamental, first, second))
+    if inliers is None:
+        fundamental, inliers = fit_fundamental(first, second, _MAX_EPIPOLAR_ERROR_SIGMAS, MIN_INLIERS)
     errors = sampson_errors(fundamental, first, second, sigma / units)
     return fundamental / to_units, np.where(inliers, errors, np.inf)
+
+
+def _find_inliers_if_accurate(errors: Array) -> Array | None:
+    """Mask the inliers of a given pose, unless they are few, or so many only just fail that the pose must be off."""
+    inliers = errors < _MAX_EPIPOLAR_ERROR_SIGMAS
+    near = errors < _NEAR_ERROR_SIGMAS
+    accurate = np.count_nonzero(inliers) >= max(len(errors) / 2, _MIN_ACCURATE_FRACTION * np.count_nonzero(near))
+    return inliers if accurate else None
 
 
 def _is_pure_rotation(homography: Array) -> bool:

@@ -9,7 +9,7 @@ from recon.core import Array, Candidates, Context, Edges, LocalModel, PairStatus
 from recon.geometry.arrays import norm
 from recon.geometry.averaging import ScaleRatios
 from recon.geometry.graphs import path_lengths, rank_edges_by_node
-from recon.geometry.poses import centres_of
+from recon.geometry.poses import centres_of, vector_angle
 from recon.plugins.common.local_models.alignment import build_world_model, rotation_disagreement
 from recon.plugins.common.local_models.averaging import average_models
 from recon.plugins.common.local_models.covisibility import measure_covisibility
@@ -23,13 +23,14 @@ from recon.plugins.common.verification.reconnection import grow_group, verified_
 log = logging.getLogger(__name__)
 
 _MIN_RETRIEVAL_SCORE = 0.15  # for an untried pair to be worth matching
+_MAX_VIEWING_ANGLE_DEG = 50.0  # between the optical axes of an untried pair: wider pairs seldom match
 _MAX_DRIFT_DEG = 20.0  # between the relative rotations of a new model and those of the cluster
 
 # As fractions of the image diagonal.
 _MAX_UNTRIED_ROUND_TRIP_ERROR = 3 * MAX_RAY_ERROR  # for an untried pair to count as covisible despite drift
 _MAX_DRIFT_PER_DEPTH = 0.01  # the error that drift may add for each typical depth travelled
-_MAX_ADJUSTABLE_RAY_ERROR = 0.003  # that bundle adjustment removes without a new local model
-_MAX_ADJUSTABLE_TRANSFER_ERROR = 0.02  # likewise, through the depth
+_MAX_ADJUSTABLE_RAY_ERROR = 0.008  # that bundle adjustment removes without a new local model
+_MAX_ADJUSTABLE_TRANSFER_ERROR = 0.04  # likewise, through the depth
 
 
 @dataclass(frozen=True)
@@ -97,7 +98,8 @@ def _average_cluster(scene: Scene, members: Array, ratios: ScaleRatios) -> _Clus
 def _select_pairs(cluster: _Cluster, candidates: Candidates, neighbours: int) -> Array:
     """The indices of each view's best candidates, among those that have matches or are promising and covisible."""
     pairs = cluster.rows_of(candidates.pairs)
-    promising = _is_promising(candidates)
+    axes = cluster.model.cam_from_local[pairs, 2, :3]
+    promising = _is_promising(candidates) & (vector_angle(axes[:, 0], axes[:, 1]) < _MAX_VIEWING_ANGLE_DEG)
     covisible = np.zeros(len(pairs), bool)
     covisible[promising] = measure_covisibility(cluster.model, pairs[promising], _MAX_UNTRIED_ROUND_TRIP_ERROR) > 0
     eligible = np.flatnonzero(covisible | (candidates.inliers > 0))

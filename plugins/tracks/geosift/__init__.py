@@ -1,12 +1,12 @@
 """GEOSIFT (Preferred Networks, 2026): matching guided by the poses and depth that are already known."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 from annotated_types import Ge, Gt, Le
 
-from recon.core import Array, Context, Features, LocalModel, PairStatus, Scene, Tracker, View
+from recon.core import Array, Cameras, Context, Features, LocalModel, PairStatus, Scene, Tracker, View
 from recon.geometry.graphs import rank_edges_by_node
 from recon.geometry.poses import compose, invert
 from recon.plugins.common.local_models.alignment import build_world_model
@@ -14,6 +14,21 @@ from recon.plugins.common.pairs.two_view_geometry import TwoViewGeometry, pair_a
 from recon.plugins.common.pairs.view_graph import extract_ahead
 from recon.plugins.common.tracks import build_tracks, edge_rows, match_history
 from recon.plugins.tracks.geosift.search import match_near, transfer_pixels
+
+
+@dataclass(frozen=True)
+class _Pair:
+    """Two views to match."""
+
+    views: tuple[View, View]
+    effort: int
+    guide: LocalModel
+    """The two views in the local model that verified them, or else in the world. Its depth guides the search."""
+    cameras: Cameras
+    second_from_first: Array
+    """Their relative pose in the scene, which verifies the matches if it is accurate."""
+    plain: tuple[View, View, Cameras, int] | None
+    """The arguments of `verified`, if the pair's plain matches are to be added."""
 
 
 @dataclass(frozen=True)
@@ -37,14 +52,23 @@ class Geosift(Tracker):
         among_best = (rank_edges_by_node(edges.pairs, edges.weight) < self.neighbours).any(1)
         chosen = np.flatnonzero((status == PairStatus.VERIFIED) | among_best)
         world = build_world_model(scene)
+        first, second = scene.poses.cam_from_world[edges.pairs.T]
+        relative_poses = compose(second, invert(first))
 
-        def make_task(row: int) -> tuple[Geosift, tuple[View, View], int, LocalModel, Any]:
+        def make_task(row: int) -> tuple[Geosift, _Pair]:
             pair = edges.pairs[row]
             source = scene.locals[edges.local[row]] if edges.local[row] >= 0 else world
-            model = source.select([np.flatnonzero(source.view == view)[0] for view in pair])
-            unguided = status[row] == PairStatus.UNTRIED and not model.confidence.any()  # as from a model of no points
-            plain = pair_arguments(scene, pair, effort[row]) if status[row] == PairStatus.VERIFIED or unguided else None
-            return self, (scene.views[pair[0]], scene.views[pair[1]]), int(view_effort[pair].min()), model, plain
+            guide = source.select([np.flatnonzero(source.view == view)[0] for view in pair])
+            unguided = status[row] == PairStatus.UNTRIED and not guide.confidence.any()  # as from a model of no points
+            has_plain = status[row] == PairStatus.VERIFIED or unguided
+            return self, _Pair(
+                views=(scene.views[pair[0]], scene.views[pair[1]]),
+                effort=int(view_effort[pair].min()),
+                guide=guide,
+                cameras=world.cameras.select(pair),
+                second_from_first=relative_poses[row],
+                plain=pair_arguments(scene, pair, effort[row]) if has_plain else None,
+            )
 
         pairs = edges.pairs[chosen]
         extract_ahead(scene, context, pairs, view_effort[pairs].min(1))
@@ -74,13 +98,9 @@ def _choose_view_efforts(scene: Scene, pairs: Array, pair_efforts: Array) -> Arr
     return efforts
 
 
-def _match_pair(
-    context: Context, options: Geosift, views: tuple[View, View], effort: int, model: LocalModel, plain: Any
-) -> TwoViewGeometry:
-    """Verify a pair's guided matches together with its plain ones, if `plain` gives the arguments of `verified`."""
-    first, second = context.features(views[0], effort), context.features(views[1], effort)
-    matches = options.match_guided(first, second, model)
-    if plain:
-        matches = np.concatenate([matches, verified(context, *plain).matches])
-    second_from_first = compose(model.cam_from_local[1], invert(model.cam_from_local[0]))
-    return verify_matches(first, second, model.cameras, matches, second_from_first)
+def _match_pair(context: Context, options: Geosift, pair: _Pair) -> TwoViewGeometry:
+    first, second = (context.features(view, pair.effort) for view in pair.views)
+    matches = options.match_guided(first, second, pair.guide)
+    if pair.plain:
+        matches = np.concatenate([matches, verified(context, *pair.plain).matches])
+    return verify_matches(first, second, pair.cameras, matches, pair.second_from_first)

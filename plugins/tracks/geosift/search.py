@@ -8,7 +8,8 @@ from recon.geometry.poses import compose, invert
 from recon.plugins.common.descriptors.matching import passes_ratio_test
 
 _KEYPOINTS_PER_CELL = 2.0
-_MAX_REACH_CELLS = 5  # on each side of the expected position
+_DENSITY_CELLS = 8  # along each side of the image, in which the crowding of keypoints is measured
+_MAX_REACH_CELLS = 6  # on each side of the expected position
 _MIN_DEPTH_CONFIDENCE = 0.05
 
 
@@ -30,7 +31,7 @@ def match_near(
     `expected` is (n, 2): the pixel at which `target`, an image of this `size`, should show each keypoint of `source`,
     or NaN. Each is compared with at least the `nearest` keypoints around it. Returns (m, 2) rows of the two.
     """
-    cell_side = float(np.sqrt(_KEYPOINTS_PER_CELL * size.prod() / len(target)))
+    cell_side = float(np.sqrt(_KEYPOINTS_PER_CELL * _measure_textured_area(target.pixels, size) / len(target)))
     columns, rows = (size / cell_side).astype(int) + 1
     starts = np.zeros(rows * columns + 2, np.int32)
     order = np.empty(len(target), np.int32)
@@ -42,6 +43,13 @@ def match_near(
     _compare_near(*keypoints, expected / cell_side, starts[:-1], order, columns, nearest, by_source, by_site)
     matches = np.empty((len(source), 2), np.int32)
     return matches[: _select_mutual(by_source, by_site, target.site, ratio, max_distance, matches)]
+
+
+def _measure_textured_area(pixels: Array, size: Array) -> float:
+    """The area in pixels over which keypoints would have to be spread evenly, to be as crowded as they are."""
+    columns, rows = (pixels[::4] * (_DENSITY_CELLS / size)).astype(int).clip(0, _DENSITY_CELLS - 1).T
+    counts = np.bincount(rows * _DENSITY_CELLS + columns)
+    return size.prod() / _DENSITY_CELLS**2 * counts.sum() ** 2 / (counts @ counts)
 
 
 @kernel
