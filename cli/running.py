@@ -42,6 +42,7 @@ def pipeline(
         depth=depth,
         export=exporters,
         fresh=fresh,
+        threads=threads,
         scheduler=scheduler,
     )
 

@@ -27,6 +27,8 @@ def rotate(matrices: Array, vectors: Array) -> Array:
     """Multiply (..., m, n) matrices, usually rotations, by (..., n) vectors. Returns (..., m) vectors."""
     if matrices.ndim == 2:
         return vectors @ matrices.T
+    if matrices.shape[-3] == 1 and vectors.ndim > 1:  # many vectors to each matrix, as one product
+        return vectors @ transposed(matrices[..., 0, :, :])
     return np.einsum("...ij,...j->...i", matrices, vectors)
 
 

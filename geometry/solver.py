@@ -9,8 +9,9 @@ import numpy as np
 import scipy
 
 from recon.geometry.arrays import Array
+from recon.geometry.banded import plan_band, solve_banded
 from recon.geometry.jit import kernel
-from recon.geometry.linear import solve_dense, solve_sparse
+from recon.geometry.linear import Entry, solve_dense, solve_sparse
 from recon.geometry.losses import Loss
 
 log = logging.getLogger(__name__)
@@ -21,6 +22,9 @@ DENSE_UNKNOWNS = 2000
 """Systems up to this size are solved as dense matrices."""
 MAX_LOG_STEP = 1
 """The maximum change, in one step, of the log of a scale or of a focal length."""
+
+_MAX_BAND_OPERATIONS = 3e10  # beyond this, conjugate gradients find a step sooner
+_MAX_EXACT_BAND_OPERATIONS = 3e11  # and beyond this, an exact solution
 
 _INITIAL_DAMPING = 1e-5  # as a fraction of the diagonal, like every damping here
 _MAX_STIFF_UNKNOWNS = 600  # a larger problem starts with less damping
@@ -86,7 +90,7 @@ class NormalEquations:
     def __init__(self, size: int) -> None:
         self.size = size
         self._gradient = np.zeros(size + 1)
-        self._entries: list[tuple[Array, Array, Array]] = []
+        self._entries: list[Entry] = []
 
     def add_blocks(self, rows: Array, columns: Array, blocks: Array) -> None:
         """Add (k, p, q) blocks at their (k, p) rows and (k, q) columns, and their transposes across the diagonal.
@@ -137,6 +141,9 @@ class NormalEquations:
             matrix = self._assemble_dense()
             matrix.flat[:: self.size + 1] += damping * matrix.diagonal() + _RIDGE
             return solve_dense(matrix, right)
+        layout = plan_band(self.size, self._entries)
+        if layout.operations <= (_MAX_EXACT_BAND_OPERATIONS if exact else _MAX_BAND_OPERATIONS):
+            return solve_banded(layout, self._entries, right, damping, _RIDGE)
         sparse = self._assemble_sparse()
         damped = sparse + scipy.sparse.diags_array(damping * sparse.diagonal() + _RIDGE)
         return solve_sparse(damped, right, exact)

@@ -55,7 +55,15 @@ def compare(
         started = time.perf_counter()
         try:
             result = run(
-                pipeline, scene, folder, use=use, export=["colmap"], fresh=fresh, cache=cache, progress=progress
+                pipeline,
+                scene,
+                folder,
+                use=use,
+                export=["colmap"],
+                fresh=fresh,
+                cache=cache,
+                threads=threads,
+                progress=progress,
             )
         except NothingReconstructed:
             result = None

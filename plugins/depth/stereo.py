@@ -35,10 +35,10 @@ _SEED_SHIFTS_STEPS = (0, -1, 1, -2, 2)  # of the seed, tried beside the planes
 _SEED_BONUS = 0.3  # added to their score, times the seed's confidence
 
 # Propagation and refinement, at every level.
-_COARSE_PROPAGATION_PX = (2, 6)  # the distances from which a pixel may adopt another's depth
-_FINEST_PROPAGATION_PX = (4,)  # the same at the finest level
+_PROPAGATION_PX = (2, 6)  # the distances from which a pixel may adopt another's depth
 _INCUMBENT_BONUS = 0.03  # added to the score of a pixel's present depth, so that noise does not replace it
 _REFINEMENT_SHIFTS_STEPS = ((-2, -1, 0, 1, 2), (-0.5, 0, 0.5))  # tried in the first and the second pass
+_FINEST_SHIFTS_STEPS = (-0.7, 0, 0.7)  # the only pass at the finest of several levels
 _MIN_INVERSE_DEPTH_STEPS = 1e-3  # keeps the depth positive and finite
 
 # The confidence.
@@ -66,7 +66,10 @@ class Stereo(DepthEstimator):
         for halvings in range(coarsest, -1, -1):
             level = _PyramidLevel([_halve(image, halvings) for image in images], model)
             inverse_depth = level.sweep_planes() if halvings == coarsest else level.resize_grid(inverse_depth)
-            for distance in _COARSE_PROPAGATION_PX if halvings else _FINEST_PROPAGATION_PX:
+            if halvings == 0 < coarsest:  # most of the pixels, and little is left to find
+                inverse_depth = level.refine(inverse_depth, _FINEST_SHIFTS_STEPS)
+                break
+            for distance in _PROPAGATION_PX:
                 inverse_depth = level.propagate(inverse_depth, distance)
             for shifts in _REFINEMENT_SHIFTS_STEPS:
                 inverse_depth = level.refine(inverse_depth, shifts)

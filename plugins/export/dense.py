@@ -20,13 +20,16 @@ from recon.plugins.common.local_models.depth_planning import DepthQuestion, plan
 from recon.plugins.common.results.models import split_into_models
 
 _COMPARED_NEIGHBOURS = 6  # the views that each depth map is checked against
+_MAX_UNTHINNED_VIEWS = 100
+_REDUNDANT_FRACTION = 0.8  # of a view's image
 _MIN_DEPTH_CONFIDENCE = 0.3  # a depth with less neither gives a point nor confirms one
 _NEARER_DEPTH_RATIO = 0.9  # a neighbour that sees a point at less than this times the depth writes it instead
 
 
 @dataclass(frozen=True)
 class Dense(Exporter):
-    """Fuses the depth tool's maps into coloured points, in dense/0.ply. Of a video, only keyframes are used."""
+    """Fuses the depth tool's maps into coloured points, in dense/0.ply. Of a video, only keyframes are used. Of over
+    100 views, those that mostly repeat another are skipped."""
 
     agreeing: Annotated[int, Ge(0)] = 2
     """How many other views must confirm a point's depth."""
@@ -38,7 +41,8 @@ class Dense(Exporter):
         is_used = scene.poses.posed if len(scene.candidates) else select_keyframes(scene)
         world = build_world_model(scene)
         for index, (views, model) in enumerate(zip(scene.poses.models, split_into_models(scene), strict=True)):
-            batches = self._fuse_views(scene, world, views[is_used[views]], context)
+            views = _drop_redundant_views(world, views[is_used[views]])
+            batches = self._fuse_views(scene, world, views, context)
             _stream_to_ply(folder / f"dense/{index}.ply", batches, double=model.far_origin is not None)
 
     def _fuse_views(
@@ -53,6 +57,19 @@ class Dense(Exporter):
             neighbours = [questions[neighbour] for neighbour in pairs[rows, 1]]
             tasks.append((self, questions[view], neighbours))
         return context.stream("fusing", _fuse_view, tasks, len(tasks))
+
+
+def _drop_redundant_views(world: LocalModel, views: Array) -> Array:
+    """In a large model, drop each view that a view which is kept sees nearly all of."""
+    if len(views) <= _MAX_UNTHINNED_VIEWS:
+        return views
+    covisible = find_covisible_pairs(world, [views])
+    covered = covisible.pairs[covisible.fraction > _REDUNDANT_FRACTION]
+    covering = indices_by(covered[:, 0])
+    kept = np.zeros(len(world), bool)
+    for view in views.tolist():
+        kept[view] = not kept[covered[covering.get(view, []), 1]].any()
+    return np.flatnonzero(kept) if kept.sum() > _COMPARED_NEIGHBOURS else views
 
 
 def _stream_to_ply(path: Path, batches: Iterable[tuple[Array, Array]], double: bool) -> None:

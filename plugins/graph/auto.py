@@ -12,7 +12,6 @@ from recon.plugins.common.pairs.view_graph import STRONG_INLIERS, match_best_can
 
 _TRIES_BY_EFFORT = 16, 4, 3  # the candidates to match for each weak view, and for each component of strong pairs
 _MIN_STRONG_PAIRS = 2  # a view with fewer is weak
-_ENOUGH_INLIERS = 3 * STRONG_INLIERS  # a pair with as many is not matched again
 
 
 @dataclass(frozen=True)
@@ -47,4 +46,4 @@ def _choose_pairs_to_strengthen(count: int, candidates: Candidates, tries: int) 
     best_of_component = rank_edges_by_node(components[bridges], strength[bridges]) < tries
     chosen[bridges] |= best_of_component.any(1)
 
-    return np.flatnonzero(chosen & (candidates.inliers < _ENOUGH_INLIERS))
+    return np.flatnonzero(chosen)

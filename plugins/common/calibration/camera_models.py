@@ -47,7 +47,7 @@ _INTRINSICS_OF_MODEL = {
 _ELIMINATION_ORDER = (
     _OptionalIntrinsics("tangential distortion", (D3, D4), min_gain=0.1),
     _OptionalIntrinsics("k2", (K2,), min_gain=0.01),
-    _OptionalIntrinsics("principal point", (CX, CY), min_gain=0.015),
+    _OptionalIntrinsics("principal point", (CX, CY), min_gain=0.01),
     _OptionalIntrinsics("aspect ratio", (ASPECT,), min_gain=0.005),
     _OptionalIntrinsics("k1", (K1,), min_gain=0.001),
 )

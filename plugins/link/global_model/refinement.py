@@ -14,7 +14,7 @@ from recon.plugins.common.tracks import triangulated
 from recon.plugins.common.verification.ray_errors import confirm_suspected_pairs
 from recon.plugins.link.global_model.adjustment import Constraints, find_dense_edges, triangulate_and_adjust
 from recon.plugins.link.global_model.pose_graph import add_consistent_edges, drop_overruled_models
-from recon.plugins.link.global_model.repair import repair_model, try_suspected_pairs
+from recon.plugins.link.global_model.repair import absorb_components, repair_model, try_suspected_pairs
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,10 @@ def refine_globally(scene: Scene, context: Context) -> Scene:
 
 
 def _refine_components(scene: Scene, matched: Candidates, correspondences: Correspondences) -> Scene:
-    """Refine the components in turn, the largest first. Each may register the views that are in none."""
+    """Refine the components in turn, the largest first. Each may register the views that are in none.
+
+    The largest may also take in whole smaller ones.
+    """
     dense_edges = find_dense_edges(scene)
     # Blank walls give a few false matches, which must not move the views that a network has registered.
     usable = (matched.inliers >= STRONG_INLIERS) | ~np.isin(matched.pairs, dense_edges).all(1)
@@ -63,6 +66,11 @@ def _refine_components(scene: Scene, matched: Candidates, correspondences: Corre
         constraints = Constraints(dense_edges, refine_shared_cameras=label == 0)
         model = triangulate_and_adjust(model, verified, constraints, _MAX_MERGED_ERROR_SIGMAS)
         model = repair_model(model, verified, constraints, scene.views.name)
+        if label == 0 and not len(dense_edges):
+            model = absorb_components(model, correspondences.select(matched.verified), component, constraints)
+            available |= model.registered
+            reachable = usable & available[matched.pairs].all(1)
+            verified = correspondences.select(reachable & matched.verified)
         if (reachable & ~matched.verified).any():
             with_suspected = correspondences.select(reachable)
             model = try_suspected_pairs(model, verified, with_suspected, constraints, scene.views.name)

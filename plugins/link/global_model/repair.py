@@ -9,6 +9,7 @@ from recon.geometry.bundle import Bundle
 from recon.plugins.common.mapping.correspondences import MAX_ERROR_SIGMAS, Correspondences, score_model
 from recon.plugins.common.mapping.incremental import reconstruct_incrementally
 from recon.plugins.common.mapping.registration import register_views
+from recon.plugins.common.pairs.view_graph import STRONG_INLIERS
 from recon.plugins.link.global_model.adjustment import Constraints, triangulate_and_adjust
 from recon.plugins.link.global_model.consistency import count_consistent_parts, label_consistent_parts
 
@@ -46,6 +47,30 @@ def try_suspected_pairs(
         return trial
     log.debug("the suspected pairs would break the verified ones apart, so they are doppelgangers")
     return model
+
+
+def absorb_components(
+    model: Bundle, correspondences: Correspondences, component: Array, constraints: Constraints
+) -> Bundle:
+    """Register the views of other components from the points that they share with the model.
+
+    `component` labels each view, with -1 for none. Another component is taken in only as a whole, and only if its
+    pairs are consistent with the result.
+    """
+    strong = correspondences.pairs[correspondences.lengths >= STRONG_INLIERS]
+    if not np.any(model.registered[strong] & ((component > 0) & ~model.registered)[strong[:, ::-1]]):
+        return model
+    grown = register_views(correspondences, model)
+    incomplete = np.isin(component, component[~grown.registered]) & (component > 0)
+    absorbed = (component > 0) & ~incomplete
+    if not absorbed.any():
+        return model
+    grown = grown.replace(cam_from_world=np.where(incomplete[:, None, None], np.nan, grown.cam_from_world))
+    grown = triangulate_and_adjust(grown, correspondences, constraints, _MAX_REGISTERED_ERROR_SIGMAS)
+    if label_consistent_parts(grown, correspondences, constraints.dense_edges)[absorbed].any():
+        return model
+    log.debug("took in %d views of smaller components", absorbed.sum())
+    return grown
 
 
 def _register_missing_views(
