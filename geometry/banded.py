@@ -56,7 +56,7 @@ def plan_band(size: int, entries: list[Entry]) -> BandLayout:
 
 
 def solve_banded(layout: BandLayout, entries: list[Entry], right: Array, damping: float, ridge: float) -> Array:
-    """Solve for a (size,) or (size, k) right-hand side. The diagonal grows by the fraction `damping`, and by `ridge`."""
+    """Solve for a (size,) or (size, k) right-hand side. The diagonal grows by the fraction `damping` and `ridge`."""
     length, size = layout.length, len(layout.place)
     band = np.zeros((length, layout.width + 1))
     border = np.zeros((size - length, size))

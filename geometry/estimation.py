@@ -84,7 +84,8 @@ def sampson_errors(fundamental: Array, first: Array, second: Array, sigma: Array
     """
     errors = np.empty(len(first))
     sigma = np.ones((len(first), 2)) if sigma is None else sigma
-    _sampson_errors(*map(as_kernel_array, (fundamental, first, second, sigma)), errors)
+    matrix, first, second, sigma = map(as_kernel_array, (fundamental, first, second, sigma))
+    _sampson_errors(matrix, first, second, sigma, errors)
     return errors
 
 

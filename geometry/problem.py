@@ -126,7 +126,7 @@ class Problem:
             params = parameters.params
             if self._intrinsics_prior:
                 params = move_intrinsics(params, step[self.camera_columns])
-            return self._refit_points(Parameters(poses, params, parameters.xyz), damping)
+            return self._refit_points(parameters.cam_from_world, Parameters(poses, params, parameters.xyz), damping)
 
         return take_step
 
@@ -171,11 +171,11 @@ class Problem:
             equations.add_priors(columns, offset, sigma)
         return equations, gradients
 
-    def _refit_points(self, parameters: Parameters, damping: float) -> Parameters:
+    def _refit_points(self, poses_before: Array, parameters: Parameters, damping: float) -> Parameters:
         if not self.adjustment.points:
             return parameters
         moved = parameters._replace(xyz=parameters.xyz.copy())
-        problem = moved, self._observations, self._weighting
+        problem = poses_before, moved, self._observations, self._weighting
 
         def refit(part: int) -> None:
             refit_points(*problem, self._parts[part], damping, self._weights, _POINT_ITERATIONS)

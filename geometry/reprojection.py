@@ -42,6 +42,28 @@ class Observations(NamedTuple):
 
 
 @kernel
+def to_camera_frame(poses: Array, k: int, point: Triple) -> Triple:
+    """Take a point from the world to the frame of view k."""
+    x, y, z = point
+    return (
+        poses[k, 0, 0] * x + poses[k, 0, 1] * y + poses[k, 0, 2] * z + poses[k, 0, 3],
+        poses[k, 1, 0] * x + poses[k, 1, 1] * y + poses[k, 1, 2] * z + poses[k, 1, 3],
+        poses[k, 2, 0] * x + poses[k, 2, 1] * y + poses[k, 2, 2] * z + poses[k, 2, 3],
+    )
+
+
+@kernel
+def to_world_frame(poses: Array, k: int, point: Triple) -> Triple:
+    """Take a point from the frame of view k to the world."""
+    x, y, z = point[0] - poses[k, 0, 3], point[1] - poses[k, 1, 3], point[2] - poses[k, 2, 3]
+    return (
+        poses[k, 0, 0] * x + poses[k, 1, 0] * y + poses[k, 2, 0] * z,
+        poses[k, 0, 1] * x + poses[k, 1, 1] * y + poses[k, 2, 1] * z,
+        poses[k, 0, 2] * x + poses[k, 1, 2] * y + poses[k, 2, 2] * z,
+    )
+
+
+@kernel
 def project_point(
     parameters: Parameters, observations: Observations, i: int, normalized: bool, point: Triple
 ) -> tuple[Triple, Triple, Triple]:
@@ -51,10 +73,8 @@ def project_point(
     residual, and its derivatives by x / z and y / z. Those are zero for a real point behind the camera.
     """
     k = observations.observer[i]
-    poses, params, camera = parameters.cam_from_world, parameters.params, observations.camera[k]
-    x = poses[k, 0, 0] * point[0] + poses[k, 0, 1] * point[1] + poses[k, 0, 2] * point[2] + poses[k, 0, 3]
-    y = poses[k, 1, 0] * point[0] + poses[k, 1, 1] * point[1] + poses[k, 1, 2] * point[2] + poses[k, 1, 3]
-    z = poses[k, 2, 0] * point[0] + poses[k, 2, 1] * point[1] + poses[k, 2, 2] * point[2] + poses[k, 2, 3]
+    params, camera = parameters.params, observations.camera[k]
+    x, y, z = to_camera_frame(parameters.cam_from_world, k, point)
     if not (z > _MIN_DEPTH or (normalized and z < -_MIN_DEPTH)):
         return (0.0, 0.0, 0.0), (_BEHIND_CAMERA_RESIDUAL_PX, 0.0, 0.0), (_BEHIND_CAMERA_RESIDUAL_PX, 0.0, 0.0)
     inverse = 1 / z

@@ -19,6 +19,8 @@ from recon.geometry.reprojection import (
     derivative_by_point,
     derivative_by_rotation,
     project_point,
+    to_camera_frame,
+    to_world_frame,
     write_intrinsics_derivatives,
 )
 from recon.geometry.simd import DOUBLE_LANES, allocate, broadcast, load, store
@@ -121,6 +123,7 @@ def eliminate_points(
 
 @kernel
 def refit_points(
+    poses_before: Array,
     parameters: Parameters,
     observations: Observations,
     weighting: Weighting,
@@ -131,13 +134,17 @@ def refit_points(
 ) -> None:
     """Move a range of points in place, by Gauss-Newton steps with the cameras fixed.
 
-    The first step has the `weights` from before the cameras moved, so to first order it is the back-substitution.
+    Each point first follows the view that sees it first, since the cameras of a long path can move far together. The
+    first step has the `weights` from before the cameras moved, so to first order it is the back-substitution.
     Later ones weigh afresh: it is mostly the points that make a robust loss converge slowly.
     """
     xyz = parameters.xyz
     for track in range(*tracks):
         normalized = observations.normalized[track]
         point = xyz[track, 0], xyz[track, 1], xyz[track, 2]
+        if observations.offsets[track] < observations.offsets[track + 1]:
+            view = observations.observer[observations.offsets[track]]
+            point = to_world_frame(parameters.cam_from_world, view, to_camera_frame(poses_before, view, point))
         for iteration in range(iterations):
             system = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
             gx = gy = gz = 0.0

@@ -162,13 +162,13 @@ def test_conjugate_gradients(seed):
     assert np.allclose(conjugate_gradients(matrix, matrix @ expected), expected, atol=0.02)
 
 
-@pytest.mark.parametrize("direct_work", [0, 1e99])
-def test_large_systems_give_what_dense_ones_do(direct_work, monkeypatch):
+@pytest.mark.parametrize("band_operations", [0, 1e99])
+def test_large_systems_give_what_dense_ones_do(band_operations, monkeypatch):
     start = shaken(synthetic_bundle(0, noise=0.5), 1)
     adjustment = Adjustment(free_intrinsics(start.cameras, FOCAL))
     dense = adjust(start, adjustment)
     monkeypatch.setattr("recon.geometry.solver.DENSE_UNKNOWNS", 0)
-    monkeypatch.setattr("recon.geometry.linear._DIRECT_WORK", direct_work)
+    monkeypatch.setattr("recon.geometry.solver._MAX_BAND_OPERATIONS", band_operations)
     assert adjust(start, adjustment).errors.mean() == pytest.approx(dense.errors.mean(), rel=1e-3)
 
 

@@ -7,7 +7,7 @@ from support import report, rotation_errors, synthetic_bundle
 
 from recon import pipelines
 from recon.core import Cameras, Poses, Scene, Views
-from recon.geometry import linear
+from recon.geometry import solver
 from recon.geometry.solver import NormalEquations
 from recon.pipelines.testing import running_on
 from recon.plugins.source.rendered import Rendered
@@ -41,7 +41,7 @@ def test_the_views_of_a_bent_model_are_flagged(tmp_path):
 
 
 def test_a_covariance_is_exact_where_conjugate_gradients_do_not_converge(monkeypatch):
-    monkeypatch.setattr(linear, "_DIRECT_WORK", 0)
+    monkeypatch.setattr(solver, "_MAX_EXACT_BAND_OPERATIONS", 0)
     size = 6000  # unknowns in a chain, fixed at one end: the last one's variance is the chain's length
     equations = NormalEquations(size)
     links = np.column_stack([np.arange(size) - 1, np.arange(size)])

@@ -113,9 +113,14 @@ def verify_matches(
     if len(inliers) < max(MIN_INLIERS, _CHANCE_INLIERS + _CHANCE_INLIER_FRACTION * count):
         inliers = inliers[:0]
         fundamental = np.zeros_like(fundamental)
-    sites, pixels, sigma = (column.take(inliers, axis=0) for column in (sites, pixels, sigma))
     noise = median(errors[inliers]) if len(inliers) else 1.0
-    return TwoViewGeometry(sites, pixels.astype(np.float32), sigma.astype(np.float32), fundamental, noise)
+    return TwoViewGeometry(
+        matches=sites.take(inliers, axis=0),
+        pixels=pixels.take(inliers, axis=0).astype(np.float32),
+        sigma=sigma.take(inliers, axis=0).astype(np.float32),
+        fundamental=fundamental,
+        noise=noise,
+    )
 
 
 def classify_pair(geometry: TwoViewGeometry, cameras: Cameras) -> PairConfiguration:

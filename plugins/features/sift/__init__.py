@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Annotated, Literal
 
 import cv2
@@ -12,7 +13,7 @@ from recon.core import Array, Context, Extractor, Features, View
 from recon.plugins.common.images.reading import read_grey, read_mask, size_with_area
 from recon.plugins.common.networks.installed import has_cuda
 from recon.plugins.features.efforts import extend_features
-from recon.plugins.features.sift import by_pycolmap, detection, scale_space
+from recon.plugins.features.sift import by_pycolmap, detection
 
 Detector = Callable[[Array, Array | None, int, float], Features]
 
@@ -20,8 +21,9 @@ Detector = Callable[[Array, Array | None, int, float], Features]
 _AREA_FACTORS = (1, 3, 1)
 _THRESHOLDS = (0.004, 0.002, 0.003)
 _KEYPOINTS_PER_MEGAPIXEL = 3000
-_DEFAULT_COUNT_RANGE = 2000, 5000
+_DEFAULT_COUNT_RANGE = 3000, 5000
 _MAX_ENLARGEMENT = 2.0
+_MIN_BASE_SIGMA = 1.1
 _TILT = 2.0  # how much an oblique copy is foreshortened
 _TILT_DIRECTIONS_DEG = (0, 45, 90, 135)
 _TILT_MARGIN_PX = 7  # the side of the square that must lie inside the image, around a keypoint of an oblique copy
@@ -33,7 +35,7 @@ class Sift(Extractor):
     obliquely warped copies, which match across wide baselines."""
 
     count: Annotated[int, Ge(16)] | None = None
-    """The number of keypoints at effort 0. By default it grows with the image, from 2,000 to 5,000."""
+    """The number of keypoints at effort 0. By default it grows with the image, from 3,000 to 5,000."""
     megapixels: Annotated[float, Gt(0)] = 1.1
     """The detail that effort 0 searches: that of the finest octave of standard SIFT on an image of this size."""
     engine: Literal["auto", "numba", "pycolmap"] = "auto"
@@ -44,12 +46,7 @@ class Sift(Extractor):
             object.__setattr__(self, "engine", "pycolmap" if has_cuda("pycolmap") else "numba")
 
     def extract(self, view: View, effort: int, context: Context) -> Features:
-        if self.engine == "pycolmap":
-            detect, resolution = by_pycolmap.detect, 1.0
-        else:
-            detect, resolution = detection.detect, scale_space.BASE_SIGMA / by_pycolmap.BASE_SIGMA
-        area = self.megapixels * 1e6 * _AREA_FACTORS[effort] * resolution**2
-        size = size_with_area(view.size, area, _MAX_ENLARGEMENT * resolution)
+        size, detect = self._plan_detection(view.size, effort)
         image = read_grey(view, size)
         mask = read_mask(view, size)
 
@@ -63,7 +60,21 @@ class Sift(Extractor):
         scale = np.divide(view.size, size)
         found = found.replace(pixels=found.pixels * scale, scale=found.scale * scale[0], sigma=found.sigma * scale[0])
         lower = context.features(view, effort - 1) if effort else found.select(slice(0))
-        return extend_features(lower, found, view.size, scale[0] * resolution, repeats=effort != 1)
+        return extend_features(lower, found, view.size, scale[0], repeats=effort != 1)
+
+    def _plan_detection(self, image_size: tuple[int, int], effort: int) -> tuple[tuple[int, int], Detector]:
+        """Return the size at which to search an image, and the detector for that size.
+
+        Standard SIFT samples its scales more densely than it needs to. A large image is searched at the same scales
+        on fewer pixels, with a smaller base sigma, which gives nearly as many correct matches.
+        """
+        area = self.megapixels * 1e6 * _AREA_FACTORS[effort]
+        standard_size = size_with_area(image_size, area, _MAX_ENLARGEMENT)
+        if self.engine == "pycolmap":
+            return standard_size, by_pycolmap.detect
+        size = size_with_area(standard_size, area * (_MIN_BASE_SIGMA / detection.STANDARD_BASE_SIGMA) ** 2)
+        base_sigma = detection.STANDARD_BASE_SIGMA * size[0] / standard_size[0]
+        return size, partial(detection.detect, base_sigma=max(base_sigma, _MIN_BASE_SIGMA))
 
 
 def _default_count(size: tuple[int, int]) -> int:

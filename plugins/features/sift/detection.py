@@ -7,8 +7,10 @@ from recon.geometry.arrays import rank_within
 from recon.geometry.jit import kernel
 from recon.geometry.simd import FLOAT_LANES, allocate, broadcast, greater, load, maximum, minimum, store
 from recon.plugins.features.sift.description import describe_keypoints
-from recon.plugins.features.sift.scale_space import BASE_SIGMA, LEVELS_PER_OCTAVE, Octave, build_scale_space
+from recon.plugins.features.sift.scale_space import LEVELS_PER_OCTAVE, Octave, build_scale_space
 
+STANDARD_BASE_SIGMA = 1.6
+"""The finest scale of Lowe's SIFT, in pixels."""
 _BORDER_PX = 4
 _MAX_EDGE_RATIO = 10.0  # of the two principal curvatures
 _GRID_SIDE = 6  # the cells along each side of the image, over which keypoints are spread
@@ -19,17 +21,17 @@ _MIN_ERROR_SIGMAS = 0.125
 _ERROR_SIGMAS = 0.08
 
 
-def detect(image: Array, mask: Array | None, count: int, threshold: float) -> Features:
+def detect(image: Array, mask: Array | None, count: int, threshold: float, base_sigma: float) -> Features:
     """About `count` features of an 8-bit grey image, strong and well spread, the largest first.
 
     `mask` says which pixels may have one. `threshold` is the smallest difference of Gaussians, as a fraction of the
-    image's range of brightness.
+    image's range of brightness. `base_sigma` is the finest scale in pixels, up to `STANDARD_BASE_SIGMA`.
     """
-    octaves = build_scale_space(image)
+    octaves = build_scale_space(image, base_sigma)
     extrema = [_find_extrema(octave, threshold) for octave in octaves]
     octave_index = np.repeat(np.arange(len(extrema)), [len(rows) for rows in extrema])
     x, y, level, response = np.concatenate(extrema).T
-    sigma_in_octave = BASE_SIGMA * 2 ** (level / LEVELS_PER_OCTAVE)
+    sigma_in_octave = base_sigma * 2 ** (level / LEVELS_PER_OCTAVE)
     pixels = np.column_stack([x, y]) * 2.0 ** octave_index[:, None] + 0.5
     sigma = sigma_in_octave * 2.0**octave_index
 
@@ -42,7 +44,7 @@ def detect(image: Array, mask: Array | None, count: int, threshold: float) -> Fe
         rows.append(in_octave[source])
         descriptors.append(described)
     described_rows = np.concatenate(rows)
-    return make_features(pixels[described_rows], sigma[described_rows], np.concatenate(descriptors), BASE_SIGMA)
+    return make_features(pixels[described_rows], sigma[described_rows], np.concatenate(descriptors), base_sigma)
 
 
 def make_features(pixels: Array, sigma: Array, descriptors: Array, base_sigma: float) -> Features:

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 
@@ -10,11 +9,6 @@ from recon.core import Array
 from recon.geometry.jit import kernel
 from recon.geometry.simd import FLOAT_LANES, allocate, load, store
 
-BASE_SIGMA = 1.1
-"""The blur of each octave's first level, in its own pixels.
-
-Lowe has 1.6. The same scales on half as many pixels give as many correct matches.
-"""
 LEVELS_PER_OCTAVE = 3
 """The levels in which extrema are sought. An octave has three more."""
 _INPUT_SIGMA = 0.2  # the blur that the image is taken to have: more would weaken the finest keypoints
@@ -33,11 +27,14 @@ class Octave:
     """The pixels in a row, without the padding."""
 
 
-def build_scale_space(image: Array) -> list[Octave]:
-    """The octaves of an 8-bit grey image, the finest first, with its range of brightness scaled to 1."""
+def build_scale_space(image: Array, base_sigma: float) -> list[Octave]:
+    """The octaves of an 8-bit grey image, the finest first, with its range of brightness scaled to 1.
+
+    `base_sigma` is the blur of each octave's first level, in its own pixels.
+    """
     darkest, brightest = np.searchsorted(_cumulative_histogram(image[::8, ::8]), [0.01, 0.99])
     gain = np.float32(1 / max(brightest - darkest, _MIN_BRIGHTNESS_RANGE))
-    first_kernel, *later_kernels = _gaussian_kernels()
+    first_kernel, *later_kernels = _gaussian_kernels(base_sigma)
 
     octaves: list[Octave] = []
     base = image
@@ -68,10 +65,9 @@ def _fill_level(level: Array, image: Array, gain: np.float32) -> None:
     level[:, width:] = level[:, width - 1 : width]
 
 
-@cache
-def _gaussian_kernels() -> list[Array]:
+def _gaussian_kernels(base_sigma: float) -> list[Array]:
     """For each level, the weights that blur the level before it, from the centre outward."""
-    sigmas = BASE_SIGMA * 2 ** (np.arange(LEVELS_PER_OCTAVE + 3) / LEVELS_PER_OCTAVE)
+    sigmas = base_sigma * 2 ** (np.arange(LEVELS_PER_OCTAVE + 3) / LEVELS_PER_OCTAVE)
     kernels = []
     for sigma in np.sqrt(np.diff(sigmas**2, prepend=_INPUT_SIGMA**2)):
         offsets = np.arange(math.ceil(_KERNEL_RADIUS_SIGMAS * sigma) + 1)

@@ -15,6 +15,9 @@ from recon.plugins.common.pairs.view_graph import extract_ahead
 from recon.plugins.common.tracks import build_tracks, edge_rows, match_history
 from recon.plugins.tracks.geosift.search import match_near, transfer_pixels
 
+_MAX_SMALL_SCENE_VIEWS = 64
+_LARGE_SCENE_FRACTION = 2 / 3  # of the features: the smallest add short tracks, which so many views do not need
+
 
 @dataclass(frozen=True)
 class _Pair:
@@ -22,11 +25,16 @@ class _Pair:
 
     views: tuple[View, View]
     effort: int
+    fraction: float
+    """The fraction of each view's features, the first and largest, that the guided search takes."""
     guide: LocalModel
     """The two views in the local model that verified them, or else in the world. Its depth guides the search."""
     cameras: Cameras
-    second_from_first: Array
-    """Their relative pose in the scene, which verifies the matches if it is accurate."""
+    second_from_first: Array | None
+    """Their relative pose in the scene, which verifies the matches if it is accurate.
+
+    None if a camera is not calibrated: the matches that could correct its focal length would be rejected.
+    """
     plain: tuple[View, View, Cameras, int] | None
     """The arguments of `verified`, if the pair's plain matches are to be added."""
 
@@ -34,7 +42,8 @@ class _Pair:
 @dataclass(frozen=True)
 class Geosift(Tracker):
     """Projects each keypoint into a neighbouring view by its depth, and matches it only against the keypoints there.
-    These guided matches are added to the plain ones, and joined into tracks."""
+    These guided matches are added to the plain ones, and joined into tracks. In a scene of more than 64 views, the
+    smallest third of the keypoints is not searched for."""
 
     neighbours: Annotated[int, Ge(1)] = 5
     """The number of edges to match for each view, besides those that are already matched."""
@@ -51,7 +60,9 @@ class Geosift(Tracker):
         view_effort = _choose_view_efforts(scene, edges.pairs, effort)
         among_best = (rank_edges_by_node(edges.pairs, edges.weight) < self.neighbours).any(1)
         chosen = np.flatnonzero((status == PairStatus.VERIFIED) | among_best)
+        is_large = len(scene.views) > _MAX_SMALL_SCENE_VIEWS
         world = build_world_model(scene)
+        is_calibrated = world.cameras.calibrated | world.cameras.fixed
         first, second = scene.poses.cam_from_world[edges.pairs.T]
         relative_poses = compose(second, invert(first))
 
@@ -64,9 +75,10 @@ class Geosift(Tracker):
             return self, _Pair(
                 views=(scene.views[pair[0]], scene.views[pair[1]]),
                 effort=int(view_effort[pair].min()),
+                fraction=_LARGE_SCENE_FRACTION if is_large and not view_effort[pair].min() else 1.0,
                 guide=guide,
                 cameras=world.cameras.select(pair),
-                second_from_first=relative_poses[row],
+                second_from_first=relative_poses[row] if is_calibrated[pair].all() else None,
                 plain=pair_arguments(scene, pair, effort[row]) if has_plain else None,
             )
 
@@ -100,7 +112,8 @@ def _choose_view_efforts(scene: Scene, pairs: Array, pair_efforts: Array) -> Arr
 
 def _match_pair(context: Context, options: Geosift, pair: _Pair) -> TwoViewGeometry:
     first, second = (context.features(view, pair.effort) for view in pair.views)
-    matches = options.match_guided(first, second, pair.guide)
+    searched = [each.select(slice(round(pair.fraction * len(each)))) for each in (first, second)]
+    matches = options.match_guided(searched[0], searched[1], pair.guide)
     if pair.plain:
         matches = np.concatenate([matches, verified(context, *pair.plain).matches])
     return verify_matches(first, second, pair.cameras, matches, pair.second_from_first)

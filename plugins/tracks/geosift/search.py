@@ -130,7 +130,7 @@ def _dot(first: Array, second: Array) -> np.int32:
 
 
 @kernel
-def _keep_two_best(table: Array, row: int, product: int, other: int, sites: Array) -> None:
+def _keep_two_best(table: Array, row: int, product: np.int32, other: int, sites: Array) -> None:
     """Update a row of the best product, the best at another site, and the keypoint that gave the best."""
     best, winner = table[row, 0], table[row, 2]
     table[row, 1] = max(table[row, 1], min(best, product) if sites[other] != sites[winner] else 0)

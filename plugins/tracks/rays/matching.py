@@ -147,7 +147,7 @@ def _move_to_best_candidates(
 ) -> None:
     """Shift each warp, in place and by whole steps, to the candidate of the lowest cost.
 
-    `sampling`, `work` and `sums` are scratch space. For all candidates side by side, the first three rows of `sums` accumulate the
+    The last three arguments are scratch space. For all candidates side by side, three rows of `sums` accumulate the
     absolute difference, the product of both images' gradients, and the target's squared gradient.
     """
     patch = sums[3]
