@@ -9,9 +9,11 @@ from recon.core import Backbone, Context, Group, LocalModel
 from recon.geometry.poses import centres_of
 from recon.plugins.common.local_models.depth_grids import typical_depth
 from recon.plugins.common.networks import store
+from recon.plugins.common.pairs.two_view_geometry import group_matches
+from recon.plugins.common.pairs.view_graph import STRONG_INLIERS
 from recon.plugins.common.verification.checks import verify_local_model
 
-_MIN_VIEWS = 3  # two views leave the focal length ambiguous, and in front of a plane the pose too
+_MIN_VIEWS = 4  # fewer leave the focal length ambiguous, and in front of a plane the poses too
 _MIN_BASELINE_OVER_DEPTH = 0.03  # below this, a model is close to a pure rotation
 _MIN_CONFIDENCE = 0.8  # of a depth cell that counts as near a triangulated point
 _MIN_COVERED_FRACTION = 0.05  # of a view's cells that must be near one for its pose to be well constrained
@@ -48,7 +50,9 @@ class Auto(Backbone):
         verification = verify_local_model(context, group, predicted)
         if verification and len(verification.model) > well_constrained:
             return verification.model
-        return model
+        # Blank walls give a few false matches. A model of those alone must not outvote the network's other models.
+        is_supported = sum(map(len, group_matches(context, group))) >= STRONG_INLIERS
+        return model if well_constrained or is_supported else None
 
 
 def _default_network() -> str:

@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 _MIN_VIEWS = 4  # a camera with fewer is calibrated within each local model instead
 _GROUPS_PER_BATCH = 2  # reconstructed in parallel, before the evidence is looked at again
 _TARGET_FOCAL_STD = 0.01  # of a log focal length, for its camera to need no more groups
-_MAX_FOCAL_STD = 0.05  # of a log focal length, for its camera to count as calibrated
+_MAX_FOCAL_STD = 0.03  # of a log focal length, for its camera to count as calibrated
 _FULL_WEIGHT_INLIERS = 100  # the fundamental matrix of a pair with fewer counts for less
 
 
@@ -40,7 +40,7 @@ class Auto(Calibrator):
 
         evidence = self._reconstruct_groups(scene, context, cameras, eligible)
         cameras = _calibrate_cameras(cameras, eligible & ~evidence.split, evidence)
-        scene = _split_cameras(scene.replace(cameras=cameras), evidence.split)
+        scene = _split_cameras(scene.replace(cameras=cameras), evidence)
         return scene.replace(cameras=_estimate_focals_from_pairs(scene))
 
     def _reconstruct_groups(self, scene: Scene, context: Context, cameras: Cameras, wanted: Array) -> Evidence:
@@ -55,9 +55,10 @@ class Auto(Calibrator):
                 break
             remaining -= len(batch)
             tasks = ((scene.group(views, is_video), cameras, scene.views.camera[views]) for views in batch)
-            for result in context.map("calibrating", reconstruct_group, tasks):
+            for views, result in zip(batch, context.map("calibrating", reconstruct_group, tasks), strict=True):
                 if result is not None:
-                    evidence.add(*result)
+                    model, rows = result
+                    evidence.add(model, views[rows], scene.views.camera[views[rows]])
             wanted = wanted & (evidence.focal_std > _TARGET_FOCAL_STD) & ~evidence.split
         return evidence
 
@@ -83,9 +84,14 @@ def _calibrate_cameras(cameras: Cameras, eligible: Array, evidence: Evidence) ->
     return cameras.assign(calibrated, params=params[calibrated], calibrated=True)
 
 
-def _split_cameras(scene: Scene, split: Array) -> Scene:
-    """Give each view of the cameras in a mask a camera of its own."""
+def _split_cameras(scene: Scene, evidence: Evidence) -> Scene:
+    """Give each view of the cameras that are to be split its own, calibrated if a group found its focal length."""
+    split = evidence.split
     for row in np.flatnonzero(split):
-        log.debug("camera %d is split: a focal length for each view explains many more matches", row)
-    each_view = np.arange(len(scene.views))
-    return scene.with_bundle(scene.bundle.split_cameras(split, each_view))
+        log.debug("camera %d is split: a focal length for each view explains the matches much better", row)
+    measured = [view for view in evidence.view_focals if split[scene.views.camera[view]]]
+    scene = scene.with_bundle(scene.bundle.split_cameras(split, np.arange(len(scene.views))))
+    rows = scene.views.camera[measured]
+    focals = scene.cameras.focal.copy()
+    focals[rows] = [evidence.view_focals[view] for view in measured]
+    return scene.replace(cameras=scene.cameras.with_focal(focals).assign(rows, calibrated=True))

@@ -20,6 +20,8 @@ class Evidence:
     def __init__(self, cameras: Cameras) -> None:
         self.models: list[Bundle] = []
         """The models that kept the scene's cameras."""
+        self.view_focals: dict[int, float] = {}
+        """The focal length of each view that was registered with a camera of its own."""
         self._cameras = cameras
         self._focal_information = np.zeros((0, len(cameras)))  # one over each variance, with a row for each model
         self._split_votes = np.zeros(len(cameras))  # the registered views for a split, less those against it
@@ -34,12 +36,14 @@ class Evidence:
         """(cameras,) the standard deviation of each log focal length, over all the models. Huge without any."""
         return self._focal_information.sum(0).clip(1e-9) ** -0.5
 
-    def add(self, model: Bundle, camera: Array) -> None:
-        """Add a group's model. `camera` is (views,) the row in the scene's cameras of each of the model's views."""
+    def add(self, model: Bundle, views: Array, camera: Array) -> None:
+        """Add a group's model. `views` and `camera` are the rows in the scene of its views and of their cameras."""
         registered_views = np.bincount(camera, model.registered, len(self._cameras))
         has_split_cameras = len(model.cameras) > len(self._cameras)
         if has_split_cameras:
             self._split_votes += np.where(self._cameras.assumed, registered_views, 0)
+            focals = model.cameras.focal[model.camera]
+            self.view_focals.update(zip(views[model.registered].tolist(), focals[model.registered], strict=True))
         elif model.registered.sum() >= _MIN_REGISTERED_VIEWS:
             self._split_votes -= registered_views
             self.models.append(model)

@@ -20,13 +20,15 @@ _INITIAL_FOCAL_RATIOS = 1.1, 2.2, 0.6  # to the guess from the image size: a nor
 _MIN_REGISTERED_FRACTION = 0.5
 _MAX_LOG_FOCAL_CHANGE = 0.05
 _MIN_SPLIT_SCORE_RATIO = 1.2  # of separate cameras to a shared one; the global model decides on finer differences
+_MIN_CLOSER_SCORE_RATIO = 1.1  # is enough if the ratio of their mean errors is
+_MAX_SPLIT_ERROR_RATIO = 0.9
 
 
 def reconstruct_group(context: Context, group: Group, cameras: Cameras, camera: Array) -> tuple[Bundle, Array] | None:
     """Reconstruct a group from several initial focal lengths, until a model confirms its own, or else take the best.
 
     `cameras` are the scene's, and `camera` is (views,) the row in them of each of the group's views.
-    Returns the model, and `camera` for the model's views, which in a video are only the keyframes; or None on failure.
+    Returns the model and the group's rows of its views, which in a video are only the keyframes; or None on failure.
     The model has more cameras than the scene if a camera for each view fits much better.
     """
     views, correspondences = _find_correspondences(context, group)
@@ -38,7 +40,7 @@ def reconstruct_group(context: Context, group: Group, cameras: Cameras, camera: 
         if model is None:
             continue
         if _confirms_focals(correspondences, model, focal):
-            return model, camera
+            return model, views
         models.append(model)
     if not models:
         return None
@@ -46,7 +48,7 @@ def reconstruct_group(context: Context, group: Group, cameras: Cameras, camera: 
     model = max(models, key=score_model)
     model = _restart_if_inconsistent(correspondences, model)
     model = _try_separate_cameras(correspondences, model, cameras)
-    return model, camera
+    return model, views
 
 
 def _find_correspondences(context: Context, group: Group) -> tuple[Array, Correspondences]:
@@ -101,7 +103,16 @@ def _try_separate_cameras(correspondences: Correspondences, model: Bundle, camer
     shared = model.replace(cam_from_world=separate.cam_from_world, cameras=cameras.replace(params=params))
     shared = polish_model(correspondences, shared, rough=True)
     model = max(model, shared, key=score_model)
-    return separate if score_model(separate) > _MIN_SPLIT_SCORE_RATIO * score_model(model) else model
+    score_ratio = score_model(separate) / max(score_model(model), 1)
+    fits_closer = score_ratio > _MIN_CLOSER_SCORE_RATIO and _mean_error(
+        separate
+    ) < _MAX_SPLIT_ERROR_RATIO * _mean_error(model)
+    return separate if fits_closer or score_ratio > _MIN_SPLIT_SCORE_RATIO else model
+
+
+def _mean_error(model: Bundle) -> float:
+    """The mean reprojection error in sigmas. The score hardly tells errors apart that are well under one."""
+    return float(np.mean(model.errors * model.tracks.weight))
 
 
 def _median_intrinsics(shared: Bundle, separate: Bundle) -> Array:

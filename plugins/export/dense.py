@@ -21,7 +21,7 @@ from recon.plugins.common.results.models import split_into_models
 
 _COMPARED_NEIGHBOURS = 6  # the views that each depth map is checked against
 _MAX_UNTHINNED_VIEWS = 100
-_REDUNDANT_FRACTION = 0.8  # of a view's image
+_REDUNDANT_FRACTION = 0.85  # of a view's image
 _MIN_DEPTH_CONFIDENCE = 0.3  # a depth with less neither gives a point nor confirms one
 _NEARER_DEPTH_RATIO = 0.9  # a neighbour that sees a point at less than this times the depth writes it instead
 

@@ -8,7 +8,13 @@ from annotated_types import Ge
 
 from recon.core import Array, Candidates, Context, GraphBuilder, Scene
 from recon.geometry.graphs import label_components, rank_edges_by_node
-from recon.plugins.common.pairs.view_graph import STRONG_INLIERS, match_best_candidates, match_pairs, pair_strength
+from recon.plugins.common.pairs.view_graph import (
+    ENOUGH_INLIERS,
+    STRONG_INLIERS,
+    match_best_candidates,
+    match_pairs,
+    pair_strength,
+)
 
 _TRIES_BY_EFFORT = 16, 4, 3  # the candidates to match for each weak view, and for each component of strong pairs
 _MIN_STRONG_PAIRS = 2  # a view with fewer is weak
@@ -46,4 +52,4 @@ def _choose_pairs_to_strengthen(count: int, candidates: Candidates, tries: int) 
     best_of_component = rank_edges_by_node(components[bridges], strength[bridges]) < tries
     chosen[bridges] |= best_of_component.any(1)
 
-    return np.flatnonzero(chosen)
+    return np.flatnonzero(chosen & (candidates.inliers < ENOUGH_INLIERS))

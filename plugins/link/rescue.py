@@ -11,7 +11,7 @@ from recon.geometry.arrays import rank_within
 from recon.geometry.graphs import pair_keys, pairs_apart, rank_edges_by_node
 from recon.plugins.common.local_models.alignment import build_world_model
 from recon.plugins.common.local_models.averaging import average_local_models
-from recon.plugins.common.pairs.view_graph import match_pairs, pair_strength
+from recon.plugins.common.pairs.view_graph import ENOUGH_INLIERS, match_pairs, pair_strength
 from recon.plugins.common.verification.reconnection import (
     crosses_components,
     grow_group,
@@ -79,7 +79,8 @@ class _BridgeSearch:
         smaller = component[scene.candidates.pairs[crossing]].max(1)
         budget = self._pairs_per_view * np.bincount(component).clip(max=_MAX_BUDGET_VIEWS)
         rank = rank_within(smaller, pair_strength(scene.candidates)[crossing])
-        return match_pairs(scene, self._context, crossing[rank < budget[smaller]], MAX_EFFORT)
+        wanted = (rank < budget[smaller]) & (scene.candidates.inliers[crossing] < ENOUGH_INLIERS)
+        return match_pairs(scene, self._context, crossing[wanted], MAX_EFFORT)
 
     def _find_untried_bridges(self, scene: Scene, crossing: Array) -> Array:
         """The verified crossing pairs that are yet to be tried in a group, or alone if two views can give a model."""

@@ -74,3 +74,8 @@ def test_a_later_export_works_after_the_folder_has_moved(finished, tmp_path):
     assert recon("export", "tum", out).returncode == 0
     assert np.loadtxt(out / "tum/0.txt").shape == (10, 8)
     assert "no finished run" in recon("export", "tum", tmp_path).stderr
+
+
+def test_the_threads_option_reaches_the_run(room, tmp_path):
+    done = recon("pipeline", "gluemap-fast", room, "--out", tmp_path, "--threads", 0)
+    assert done.returncode == 2 and "threads" in done.stderr and "Traceback" not in done.stderr

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support import report, rotation_errors, score, synthetic_bundle, true_poses
 
 from recon import pipelines
-from recon.core import Edges
+from recon.core import Edges, Poses
 from recon.geometry.arrays import norm
 from recon.geometry.metrics import pair_errors
 from recon.geometry.poses import centres_of, exp_rotation, rotation_angle
@@ -20,6 +20,7 @@ from recon.plugins.common.mapping.incremental import polish_model, reconstruct_i
 from recon.plugins.common.mapping.registration import register_views
 from recon.plugins.common.verification.checks import VerifiedLocalModel, select_consistent_models
 from recon.plugins.link.global_model import Global
+from recon.plugins.link.global_model.consistency import count_broken_links
 
 seeds = st.integers(0, 2**32)
 TO_POSES = "source.folder retrieve.auto graph.auto calibrate.auto cluster.mst merge.hierarchical"
@@ -76,6 +77,23 @@ def test_the_global_model_undoes_a_bad_merge(merged, room, views):
     scene = scene.replace(poses=scene.poses.replace(cam_from_world=poses))
     assert score(scene, room) < 85
     assert score(Global().run(scene, context), room) > 95
+
+
+def test_the_global_model_takes_in_a_component_that_shares_its_points(merged, room):
+    scene, context = merged
+    poses = scene.poses.cam_from_world.copy()
+    poses[7:, :, 3] *= 3  # in a scale of its own
+    scene = Global().run(scene.replace(poses=Poses.of(poses, (np.arange(10) >= 7).astype(int))), context)
+    assert not scene.poses.component.any() and score(scene, room) > 95
+
+
+def test_registering_a_view_against_its_verified_pairs_breaks_a_link():
+    truth = calibrated(observe(synthetic_bundle(0), 0))
+    matches = match(truth)
+    wrong = truth.cam_from_world.copy()
+    wrong[7] = exp_rotation(np.array([0.2, 0.1, 0.3])) @ wrong[7]
+    assert count_broken_links(truth, matches) == count_broken_links(keep_poses(truth, range(6)), matches) == 0
+    assert count_broken_links(truth.replace(cam_from_world=wrong), matches) == 1
 
 
 def test_a_local_model_that_others_contradict_is_dropped(merged, room):

@@ -12,6 +12,8 @@ from recon import pipelines
 from recon.geometry.poses import centres_of
 from recon.plugins.common.formats.colmap_reading import read_model
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("name", "cameras", "figure", "bounds"),

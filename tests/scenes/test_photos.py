@@ -11,6 +11,8 @@ from recon.geometry.geodesy import to_east_north_up
 from recon.geometry.poses import centres_of
 from recon.pipelines.testing.simulated import Simulated
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     ("name", "least"),

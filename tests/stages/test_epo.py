@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+import scipy
 from support import render, report, score, true_poses
 
 from recon import pipelines
@@ -100,3 +101,15 @@ def test_depth_files(room, finished, tmp_path):
     shutil.copy(view.path, tmp_path / "000000.png")
     with pytest.raises(InputError, match="16 bits"):
         Files(tmp_path).measured(view)
+
+
+@pytest.mark.slow
+def test_the_dense_cloud_of_many_views_skips_some_and_still_covers_the_walk(tmp_path, monkeypatch):
+    walk = render(tmp_path, views=40, width=240, overlap=0.93)
+    pipelines.run("gluemap-fast", walk, export=["dense"])
+    whole = read_points(walk / "recon/dense/0.ply")
+    monkeypatch.setattr("recon.plugins.export.dense._MAX_UNTHINNED_VIEWS", 10)
+    pipelines.export("dense", walk / "recon")
+    thinned = read_points(walk / "recon/dense/0.ply")
+    gaps, _ = scipy.spatial.KDTree(thinned).query(whole[::50])
+    assert len(thinned) < 0.7 * len(whole) and np.quantile(gaps, 0.9) < 0.005 * np.ptp(whole, axis=0).max()

@@ -8,7 +8,9 @@ from support import score
 
 from recon import pipelines
 from recon.geometry.arrays import unit
+from recon.pipelines.testing import after, running_on
 from recon.plugins.common.descriptors.matching import DESCRIPTOR_NORM, mutual_nearest, quantized
+from recon.plugins.matcher.nearest import Nearest
 
 
 @pytest.mark.parametrize("device", ["", "cpu"])
@@ -29,3 +31,11 @@ def test_matches_are_those_of_a_plain_search(device, seed, rows, columns):
 def test_pycolmaps_sift(room, tmp_path):
     scene = pipelines.run("gluemap-fast", room, tmp_path, options={"features.sift.engine": "pycolmap"})
     assert score(scene, room, 1) > 93
+
+
+def test_only_the_largest_features_are_matched_where_they_are_enough(room):
+    with running_on(room) as context:
+        views = after(context, "source.folder").views
+        every, coarse, unmet = (Nearest(enough=count).match(views[0], views[1], 0, context) for count in (0, 90, 5000))
+    assert coarse.max() < 1024 < every.max() and np.array_equal(every, unmet)
+    assert np.mean(np.isin(coarse @ [1, 10_000], every @ [1, 10_000])) > 0.95

@@ -13,6 +13,8 @@ from recon.geometry.poses import transform
 from recon.pipelines.catalogue import installed
 from recon.pipelines.testing.simulated import Simulated
 
+pytestmark = pytest.mark.slow
+
 SIMULATED = {"backbone": "simulated"}
 
 

@@ -15,6 +15,8 @@ from recon.geometry.metrics import trajectory_error
 from recon.geometry.poses import invert
 from recon.plugins.common.formats.colmap_reading import read_model
 
+pytestmark = pytest.mark.slow
+
 CHUNKS = {"cluster.chunks.size": 30, "cluster.chunks.overlap": 6}
 
 

@@ -8,6 +8,8 @@ from recon import pipelines
 from recon.geometry.poses import align_cameras, scale_of
 from recon.pipelines.testing import after, running_on
 
+pytestmark = pytest.mark.slow
+
 TO_POSES = "source.folder retrieve.auto cluster.mst merge.hierarchical"
 
 

@@ -12,8 +12,9 @@ log = logging.getLogger(__name__)
 
 STRONG_INLIERS = 50
 """The minimum number of inlier matches of a strong pair."""
+ENOUGH_INLIERS = 3 * STRONG_INLIERS
+"""A pair with this many is not what a search for more matches is after."""
 
-_ENOUGH_INLIERS = 3 * STRONG_INLIERS  # a pair with as many is not matched again
 _HALF_STRENGTH_INLIERS = 100  # put a verified pair in the middle of its range of strengths
 # The strength of a pair without inliers. The two weights add up to less than 1, the strength of any verified pair.
 _RETRIEVAL_WEIGHT = 0.7
@@ -32,12 +33,11 @@ def match_best_candidates(scene: Scene, context: Context, neighbours: int) -> Sc
 def match_pairs(scene: Scene, context: Context, rows: Array, effort: int = 0) -> Scene:
     """Match and verify the candidates at (n,) `rows`, and record the results in the scene's view graph.
 
-    A pair is skipped if it has a result at this effort or a higher one, or plenty of inliers. It keeps its earlier
-    result if that has more inliers, and a suspected doppelganger stays suspected.
+    A pair is skipped if it has a result at this effort or a higher one. It keeps its earlier result if that has more
+    inliers, and a suspected doppelganger stays suspected.
     """
     candidates = scene.candidates
     pending = (candidates.status[rows] == PairStatus.UNTRIED) | (candidates.effort[rows] < effort)
-    pending &= candidates.inliers[rows] < _ENOUGH_INLIERS
     rows = rows[pending]
     if not len(rows):
         return scene

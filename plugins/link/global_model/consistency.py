@@ -18,10 +18,12 @@ def find_consistent_pairs(model: Bundle, correspondences: Correspondences) -> Ar
     return correspondences.agreement(model) > _MIN_AGREEMENT
 
 
-def count_consistent_parts(model: Bundle, correspondences: Correspondences) -> int:
-    """The number of connected parts in the graph of consistent pairs. A view without any is a part alone."""
-    pairs = correspondences.pairs[find_consistent_pairs(model, correspondences)]
-    return int(label_components(len(model.camera), pairs).max()) + 1
+def count_broken_links(model: Bundle, correspondences: Correspondences) -> int:
+    """Count the parts into which the registered views fall without their inconsistent pairs, beyond those with them."""
+    pairs, count = correspondences.pairs, len(model.camera)
+    consistent = pairs[find_consistent_pairs(model, correspondences)]
+    registered = pairs[model.registered[pairs].all(1)]
+    return int(label_components(count, consistent).max() - label_components(count, registered).max())
 
 
 def label_consistent_parts(model: Bundle, correspondences: Correspondences, dense_edges: Array) -> Array:

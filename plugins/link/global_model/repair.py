@@ -11,7 +11,7 @@ from recon.plugins.common.mapping.incremental import reconstruct_incrementally
 from recon.plugins.common.mapping.registration import register_views
 from recon.plugins.common.pairs.view_graph import STRONG_INLIERS
 from recon.plugins.link.global_model.adjustment import Constraints, triangulate_and_adjust
-from recon.plugins.link.global_model.consistency import count_consistent_parts, label_consistent_parts
+from recon.plugins.link.global_model.consistency import count_broken_links, label_consistent_parts
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def try_suspected_pairs(
 ) -> Bundle:
     """Repair the model with the suspected doppelgangers too, and keep that unless it breaks verified pairs apart."""
     trial = repair_model(model, with_suspected, constraints, names)
-    if count_consistent_parts(trial, verified) <= count_consistent_parts(model, verified):
+    if count_broken_links(trial, verified) <= count_broken_links(model, verified):
         return trial
     log.debug("the suspected pairs would break the verified ones apart, so they are doppelgangers")
     return model
