@@ -60,7 +60,7 @@ def _find_contradicted_views(count: int, candidates: Candidates, inconsistent: A
 def _find_contested_views(count: int, candidates: Candidates, contradicts: Array) -> Array:
     """Mask the views that may be wrong because a pair contradicts the model, about as confidently as its edges.
 
-    Any edge on the path between that pair's views may be the false one. Without them all, the largest part stands.
+    Any view on the path between that pair's views may be misplaced. Without them all, the largest part stands.
     """
     contradicting = candidates.select(contradicts)
     if not len(contradicting):
@@ -71,7 +71,8 @@ def _find_contested_views(count: int, candidates: Candidates, contradicts: Array
     contesting = contradicting.pairs[contradicting.confidence > _MIN_CONTESTING_CONFIDENCE_RATIO * weakest]
 
     component = label_components(count, tree.pairs)
-    part = label_components(count, tree.pairs[~on_paths(count, tree.pairs, contesting)])
+    path_views = tree.pairs[on_paths(count, tree.pairs, contesting)]
+    part = label_components(count, tree.pairs[~np.isin(tree.pairs, path_views).any(1)])
     largest_part = np.full(count, count)
     np.minimum.at(largest_part, component, part)
     return part != largest_part[component]

@@ -20,8 +20,8 @@ _INITIAL_FOCAL_RATIOS = 1.1, 2.2, 0.6  # to the guess from the image size: a nor
 _MIN_REGISTERED_FRACTION = 0.5
 _MAX_LOG_FOCAL_CHANGE = 0.05
 _MIN_SPLIT_SCORE_RATIO = 1.2  # of separate cameras to a shared one; the global model decides on finer differences
-_MIN_CLOSER_SCORE_RATIO = 1.1  # is enough if the ratio of their mean errors is
-_MAX_SPLIT_ERROR_RATIO = 0.9
+_MIN_CLOSER_SCORE_RATIO = 1.1  # the same, if the separate cameras also fit more closely
+_MAX_SPLIT_ERROR_RATIO = 0.9  # of their mean error to the shared camera's, for them to fit more closely
 
 
 def reconstruct_group(context: Context, group: Group, cameras: Cameras, camera: Array) -> tuple[Bundle, Array] | None:
@@ -104,10 +104,9 @@ def _try_separate_cameras(correspondences: Correspondences, model: Bundle, camer
     shared = polish_model(correspondences, shared, rough=True)
     model = max(model, shared, key=score_model)
     score_ratio = score_model(separate) / max(score_model(model), 1)
-    fits_closer = score_ratio > _MIN_CLOSER_SCORE_RATIO and _mean_error(
-        separate
-    ) < _MAX_SPLIT_ERROR_RATIO * _mean_error(model)
-    return separate if fits_closer or score_ratio > _MIN_SPLIT_SCORE_RATIO else model
+    fits_closer = _mean_error(separate) < _MAX_SPLIT_ERROR_RATIO * _mean_error(model)
+    min_score_ratio = _MIN_CLOSER_SCORE_RATIO if fits_closer else _MIN_SPLIT_SCORE_RATIO
+    return separate if score_ratio > min_score_ratio else model
 
 
 def _mean_error(model: Bundle) -> float:

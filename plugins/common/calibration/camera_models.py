@@ -1,6 +1,6 @@
 """Selecting each camera's model: which intrinsics the observations constrain, and how well.
 
-A mask of intrinsics is (cameras, 8) bool, with the columns `FOCAL`, `K1`... of `recon.geometry.adjustment`.
+A mask of intrinsics is (cameras, 8) bool, with the columns `FOCAL`, `K1`... of `recon.geometry.intrinsics`.
 """
 
 import logging

@@ -19,7 +19,7 @@ from recon.geometry.graphs import (
 )
 from recon.plugins.common.local_models.alignment import find_overlapping_models, rotation_disagreement
 from recon.plugins.common.local_models.covisibility import MIN_COVISIBILITY, measure_covisibility
-from recon.plugins.common.pairs.two_view_geometry import TwoViewGeometry, group_matches
+from recon.plugins.common.pairs.two_view_geometry import MIN_INLIERS, TwoViewGeometry, group_matches
 from recon.plugins.common.verification.ray_errors import MAX_RAY_ERROR, measure_ray_errors
 
 log = logging.getLogger(__name__)
@@ -68,7 +68,9 @@ def verify_local_model(context: Context, group: Group, model: LocalModel) -> Ver
     errors = measure_ray_errors(model, matched_pairs, geometries)
     fits = errors.max(0) <= MAX_RAY_ERROR
     match_counts = np.array([len(geometry) for geometry in geometries])
-    match_votes = match_counts * np.where(fits, _FITTING_MATCH_VOTES, _CONTRADICTING_MATCH_VOTES)
+    # A blank wall gives just enough false matches to be verified, so only the surplus contradicts a network's model.
+    surplus = match_counts if model.triangulated else match_counts - MIN_INLIERS
+    match_votes = np.where(fits, _FITTING_MATCH_VOTES * match_counts, _CONTRADICTING_MATCH_VOTES * surplus)
 
     accepted = _vote_on_edges(count, edges, covisibility, matched_pairs, match_votes)
     connected = label_components(count, edges[accepted]) == 0
