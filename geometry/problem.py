@@ -7,13 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from recon.geometry.arrays import Array
+from recon.geometry.block_table import NODE_COLUMNS, Blocks
 from recon.geometry.bundle import Bundle
 from recon.geometry.intrinsics import intrinsics_sigma, intrinsics_vector, move_intrinsics
 from recon.geometry.losses import Loss
 from recon.geometry.parallel import for_each
+from recon.geometry.point_systems import Weighting, refit_points
 from recon.geometry.poses import centres_of, log_rotation, transposed
 from recon.geometry.reprojection import Parameters, move_poses, write_residuals
-from recon.geometry.schur import NODE_COLUMNS, Blocks, Scratch, Weighting, eliminate_points, refit_points
+from recon.geometry.schur import Scratch, eliminate_points
 from recon.geometry.solver import NormalEquations, number_columns
 
 NEGLIGIBLE_DAMPING = 1e-9

@@ -10,54 +10,20 @@ from typing import NamedTuple
 import numpy as np
 
 from recon.geometry.arrays import Array
+from recon.geometry.block_table import NODE_COLUMNS, Blocks, clear_block, find_block
 from recon.geometry.jit import kernel
-from recon.geometry.losses import loss_slope
+from recon.geometry.point_systems import Weighting, add_outer_product, factor_point, robust_weight
 from recon.geometry.reprojection import (
     Observations,
     Parameters,
-    Triple,
     derivative_by_point,
     derivative_by_rotation,
     project_point,
-    to_camera_frame,
-    to_world_frame,
     write_intrinsics_derivatives,
 )
-from recon.geometry.simd import DOUBLE_LANES, allocate, broadcast, load, store
-from recon.geometry.triangulation import cholesky_inverse
+from recon.geometry.simd import allocate, broadcast, load, store
 
-NODE_COLUMNS = DOUBLE_LANES
 _POSE_COLUMNS = 6
-_MIN_POINT_DAMPING = 1e-9
-
-
-class Weighting(NamedTuple):
-    """The robust losses, as `loss_slope` takes them."""
-
-    real_code: int
-    real_scale: float
-    virtual_code: int
-    virtual_scale: float
-    virtual_weight: float
-
-
-class Blocks(NamedTuple):
-    """The blocks of a symmetric matrix, in a hash table. Each stands for itself and its transpose."""
-
-    table: Array
-    """(4 * capacity, 2) open addressing: the key of two nodes, or -1, and their block."""
-    nodes: Array
-    """(capacity, 2) each block's row and column."""
-    values: Array
-    """(capacity, 8, 8) where a block on the diagonal is halved."""
-    used: Array
-    """(1,) the blocks in use. When it reaches the capacity, some have been lost."""
-
-    @classmethod
-    def allocate(cls, capacity: int) -> "Blocks":
-        """Return an empty table for a power of two of blocks."""
-        values = allocate((capacity, NODE_COLUMNS, NODE_COLUMNS), np.float64)
-        return cls(np.full((4 * capacity, 2), -1), np.empty((capacity, 2), np.int64), values, np.zeros(1, np.int64))
 
 
 class Scratch(NamedTuple):
@@ -105,7 +71,7 @@ def eliminate_points(
     row `group[i]`. Each observation's weight under the loss is written to `weights`.
     """
     for block in range(blocks.used[0]):
-        _clear_block(blocks.values, block)
+        clear_block(blocks.values, block)
     for track in range(*tracks):
         start = observations.offsets[track]
         length = observations.offsets[track + 1] - start
@@ -119,79 +85,6 @@ def eliminate_points(
         if blocks.used[0] == len(blocks.nodes):
             return False
     return True
-
-
-@kernel
-def refit_points(
-    poses_before: Array,
-    parameters: Parameters,
-    observations: Observations,
-    weighting: Weighting,
-    tracks: tuple[int, int],
-    damping: float,
-    weights: Array,
-    iterations: int,
-) -> None:
-    """Move a range of points in place, by Gauss-Newton steps with the cameras fixed.
-
-    Each point first follows the view that sees it first, since the cameras of a long path can move far together. The
-    first step has the `weights` from before the cameras moved, so to first order it is the back-substitution.
-    Later ones weigh afresh: it is mostly the points that make a robust loss converge slowly.
-    """
-    xyz = parameters.xyz
-    for track in range(*tracks):
-        normalized = observations.normalized[track]
-        point = xyz[track, 0], xyz[track, 1], xyz[track, 2]
-        if observations.offsets[track] < observations.offsets[track + 1]:
-            view = observations.observer[observations.offsets[track]]
-            point = to_world_frame(parameters.cam_from_world, view, to_camera_frame(poses_before, view, point))
-        for iteration in range(iterations):
-            system = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
-            gx = gy = gz = 0.0
-            for i in range(observations.offsets[track], observations.offsets[track + 1]):
-                position, along_x, along_y = project_point(parameters, observations, i, normalized, point)
-                weight = weights[i]
-                if iteration:
-                    weight = _robust_weight(weighting, normalized, observations.weight[i], along_x[0], along_y[0])
-                for along in (along_x, along_y):
-                    x, y, z = derivative_by_point(parameters.cam_from_world, observations.observer[i], position, along)
-                    system = _add_outer_product(system, (x, y, z), weight)
-                    pull = weight * along[0]
-                    gx, gy, gz = gx + pull * x, gy + pull * y, gz + pull * z
-            a, b, c, d, e, f = _factor_point(system, damping)
-            p, q, r = a * gx, b * gx + c * gy, d * gx + e * gy + f * gz
-            point = point[0] - (a * p + b * q + d * r), point[1] - (c * q + e * r), point[2] - f * r
-        xyz[track, 0], xyz[track, 1], xyz[track, 2] = point
-
-
-_Symmetric = tuple[float, float, float, float, float, float]  # xx, xy, xz, yy, yz, zz
-
-
-@kernel
-def _add_outer_product(system: _Symmetric, vector: Triple, weight: float) -> _Symmetric:
-    x, y, z = vector
-    xx, xy, xz, yy, yz, zz = system
-    wx, wy, wz = weight * x, weight * y, weight * z
-    return xx + wx * x, xy + wx * y, xz + wx * z, yy + wy * y, yz + wy * z, zz + wz * z
-
-
-@kernel
-def _factor_point(system: _Symmetric, damping: float) -> _Symmetric:
-    """`cholesky_inverse` of a point's damped system."""
-    xx, xy, xz, yy, yz, zz = system
-    ridge = (damping + _MIN_POINT_DAMPING) * (xx + yy + zz) / 3 + 1e-30
-    return cholesky_inverse(xx + ridge, xy, xz, yy + ridge, yz, zz + ridge)
-
-
-@kernel
-def _robust_weight(weighting: Weighting, normalized: bool, weight: float, error_x: float, error_y: float) -> float:
-    """The weight of an observation's squared residual, under its loss."""
-    square = (error_x * error_x + error_y * error_y) * weight * weight
-    if normalized:
-        slope = weighting.virtual_weight * loss_slope(weighting.virtual_code, weighting.virtual_scale, square)
-    else:
-        slope = loss_slope(weighting.real_code, weighting.real_scale, square)
-    return slope * weight * weight
 
 
 @kernel
@@ -213,7 +106,7 @@ def _differentiate_track(
         i = start + n
         view = observations.observer[i]
         position, along_x, along_y = project_point(parameters, observations, i, normalized, point)
-        weights[i] = _robust_weight(weighting, normalized, observations.weight[i], along_x[0], along_y[0])
+        weights[i] = robust_weight(weighting, normalized, observations.weight[i], along_x[0], along_y[0])
         root = math.sqrt(weights[i])
         for row in range(2):
             along = along_x if row == 0 else along_y
@@ -246,8 +139,8 @@ def _whiten_track(scratch: Scratch, length: int, members: int, damping: float) -
     system = (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
     for n in range(length):
         for row in range(2):
-            system = _add_outer_product(system, (jacobian[n, row, 3], jacobian[n, row, 4], jacobian[n, row, 5]), 1.0)
-    a, b, c, d, e, f = _factor_point(system, damping) if damping < np.inf else (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
+            system = add_outer_product(system, (jacobian[n, row, 3], jacobian[n, row, 4], jacobian[n, row, 5]), 1.0)
+    a, b, c, d, e, f = factor_point(system, damping) if damping < np.inf else (0.0, 0.0, 0.0, 0.0, 0.0, 0.0)
 
     for member in range(length, members):
         for axis in range(3):
@@ -284,7 +177,7 @@ def _add_products(
     blocks: Blocks, row_node: int, column_node: int, rows: int, jacobian: Array, left: int, right: int, factor: float
 ) -> None:
     """Add the product of two rows of a (4, 8) Jacobian from `left`, transposed, and two from `right`."""
-    block = _find_block(blocks, row_node, column_node)
+    block = find_block(blocks, row_node, column_node)
     first, second = load(jacobian, (right, 0)) * factor, load(jacobian, (right + 1, 0)) * factor
     for row in range(rows):
         at = (block, row, 0)
@@ -307,7 +200,7 @@ def _subtract_point_blocks(scratch: Scratch, length: int, members: int, blocks: 
 @kernel
 def _subtract_coupling(scratch: Scratch, first: int, second: int, rows: int, blocks: Blocks) -> None:
     coupling, values = scratch.coupling, blocks.values
-    block = _find_block(blocks, scratch.node[first], scratch.node[second])
+    block = find_block(blocks, scratch.node[first], scratch.node[second])
     factor = -0.5 if first == second else -1.0
     x = load(coupling, (second, 0, 0)) * factor
     y = load(coupling, (second, 1, 0)) * factor
@@ -344,29 +237,3 @@ def _add_gradient(
         absorbed += load(coupling, (member, 2, 0)) * z
         at = (scratch.node[member], k, 0)
         store(gradients, at, load(gradients, at) - absorbed)
-
-
-@kernel
-def _find_block(blocks: Blocks, row: int, column: int) -> int:
-    """The block of two nodes, which is added if it is new. A full table gives block 0."""
-    table = blocks.table
-    key, mask = (row << 32) + column, len(table) - 1
-    slot = (row * 40503 + column) & mask
-    while table[np.uint64(slot), 0] != key:
-        if table[slot, 0] < 0:
-            block = blocks.used[0]
-            if block == len(blocks.nodes):
-                return 0
-            blocks.used[0] += 1
-            table[slot, 0], table[slot, 1] = key, block
-            blocks.nodes[block, 0], blocks.nodes[block, 1] = row, column
-            _clear_block(blocks.values, block)
-            break
-        slot = (slot + 97) & mask
-    return table[np.uint64(slot), 1]
-
-
-@kernel
-def _clear_block(values: Array, block: int) -> None:
-    for row in range(NODE_COLUMNS):
-        store(values, (block, row, 0), broadcast(0.0))
