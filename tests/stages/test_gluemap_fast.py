@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from PIL import Image
 from support import render, run_steps, score, true_poses, worst_step
@@ -28,6 +28,7 @@ def test_colmaps_mappers(room, tmp_path, name):
 
 
 @given(st.integers(0, 2**32), st.integers(2, 120), st.integers(4, 24))
+@example(seed=4, count=31, size=4)  # two parts with more cuts than room meet here
 def test_groups_cover_any_tree_and_are_connected(seed, count, size):
     rng = np.random.default_rng(seed)
     max_parent_gap = 1 + seed % 9

@@ -33,7 +33,20 @@ def partition_forest(count: int, forest: Array, weights: Array, size: int, overl
             parts.append(np.unique(edges).tolist())
         else:
             parts += _split_tree(edges, weights[in_tree], size - 2 * margin)
-    return [_extend_across_cuts(part, neighbours, margin, size) for part in parts]
+    groups = [_extend_across_cuts(part, neighbours, margin, size) for part in parts]
+    # Two parts with many cuts each may both have had no room for the cut between them.
+    return groups + [
+        np.sort(neighbours.grow_group(edge, size)) for edge in _find_uncovered_edges(count, forest, groups)
+    ]
+
+
+def _find_uncovered_edges(count: int, edges: Array, groups: list[Array]) -> list[list[int]]:
+    """The edges whose two views are in no group together."""
+    groups_of_view: list[set[int]] = [set() for _ in range(count)]
+    for index, group in enumerate(groups):
+        for view in group:
+            groups_of_view[view].add(index)
+    return [[first, second] for first, second in edges.tolist() if not groups_of_view[first] & groups_of_view[second]]
 
 
 def _extend_across_cuts(part: list[int], neighbours: Neighbours, margin: int, size: int) -> Array:
