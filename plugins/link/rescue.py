@@ -1,4 +1,4 @@
-"""Spending more matching effort on the views and the small components that are still apart."""
+"""Joining unregistered views and separate components, by matching harder and reconstructing across the gaps."""
 
 from dataclasses import dataclass
 from typing import Annotated
@@ -8,6 +8,7 @@ from annotated_types import Ge
 
 from recon.core import MAX_EFFORT, Array, Context, Edges, Linker, PairConfiguration, PairStatus, Scene
 from recon.geometry.arrays import rank_within
+from recon.geometry.cameras import GUESSED_FOCAL_STD
 from recon.geometry.graphs import pair_keys, pairs_apart, rank_edges_by_node
 from recon.plugins.common.local_models.alignment import build_world_model
 from recon.plugins.common.local_models.averaging import average_local_models
@@ -86,8 +87,8 @@ class _BridgeSearch:
         """The verified crossing pairs that are yet to be tried in a group, or alone if two views can give a model."""
         candidates = scene.candidates.select(crossing)
         # A homography has two poses, and two views alone do not tell a focal length.
-        calibrated = (scene.cameras.calibrated | scene.cameras.fixed)[scene.views.camera]
-        solvable_alone = (candidates.configuration != PairConfiguration.ROTATION) & calibrated[candidates.pairs].all(1)
+        guessed = ((scene.cameras.focal_std >= GUESSED_FOCAL_STD) & ~scene.cameras.calibrated)[scene.views.camera]
+        solvable_alone = (candidates.configuration != PairConfiguration.ROTATION) & ~guessed[candidates.pairs].any(1)
         max_tries = np.where(solvable_alone, 2, 1)
         return crossing[candidates.verified & (self._times_tried[crossing] < max_tries)]
 
