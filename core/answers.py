@@ -28,7 +28,10 @@ class Features(Table):
     pixels: Array
     """(n, 2) float32: x and y in the view at its full size. All lie inside the image."""
     descriptors: Array
-    """(n, d) int8, with d a multiple of 4: unit vectors as `recon.plugins.common.descriptors.quantized` gives them."""
+    """(n, d) int8, with d a multiple of 4: unit vectors as `recon.plugins.common.descriptors.quantized` gives them.
+
+    Unpack a binary descriptor, such as ORB's, to one value of plus or minus 1 / sqrt(d) for each bit.
+    """
     scale: Array
     """(n,) float32: the keypoint's diameter, in pixels."""
     sigma: Array

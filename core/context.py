@@ -2,15 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, TypeVar, TypeVarTuple, overload
 
+import numpy as np
+
 from recon.core.answers import DepthMap, Features, Group, LocalModel
+from recon.core.errors import ReconError
 from recon.core.stages import Backbone, DepthEstimator, Extractor, Judge, Matcher, Stage
 from recon.core.views import View
 from recon.geometry.arrays import Array
 
 Result = TypeVar("Result")
+AnyTool = TypeVar("AnyTool", bound=Stage)
 Arguments = TypeVarTuple("Arguments")
 
 WORK_FOLDER = ".recon"
@@ -129,8 +134,13 @@ class Context(ABC):
         """Return a view's keypoints and descriptors, at an effort from 0 to `MAX_EFFORT`."""
         return self.remember(_extract_features, view, int(effort))
 
-    def matches(self, first: View, second: View, effort: int = 0) -> Array:
-        """Return a pair's unverified matches, as (m, 2) rows of the two views' features at this effort."""
+    def matches(self, first: View, second: View, effort: int = 0, cached: bool = True) -> Array:
+        """Return a pair's unverified matches, as (m, 2) rows of the two views' features at this effort.
+
+        A task whose own result is cached can pass `cached=False`, and so save an entry.
+        """
+        if not cached:
+            return _match_features(self, first, second, int(effort))
         if first.key > second.key:  # one answer serves both orders
             return self.matches(second, first, effort)[:, ::-1]
         return self.remember(_match_features, first, second, int(effort))
@@ -148,21 +158,38 @@ class Context(ABC):
         return self.remember(_estimate_depth, views, model)
 
 
+@contextmanager
+def _naming_in_errors(tool: AnyTool) -> Iterator[AnyTool]:
+    """Name the tool in an unexpected error, which would otherwise name only the step that asked it."""
+    try:
+        yield tool
+    except Exception as error:
+        if not isinstance(error, ReconError):
+            error.add_note(f"This happened in the tool {type(tool).__name__}, from {type(tool).__module__}.")
+        raise
+
+
 def _extract_features(context: Context, view: View, effort: int) -> Features:
-    return context.tool("features").extract(view, effort, context)
+    with _naming_in_errors(context.tool("features")) as extractor:
+        return extractor.extract(view, effort, context)
 
 
 def _match_features(context: Context, first: View, second: View, effort: int) -> Array:
-    return context.tool("matcher").match(first, second, effort, context)
+    with _naming_in_errors(context.tool("matcher")) as matcher:
+        matches = matcher.match(first, second, effort, context)
+        return matches if len(matches) else np.empty((0, 2), np.int32)  # an array of an empty list has no columns
 
 
 def _judge_pairs(context: Context, group: Group) -> Array:
-    return context.tool("judge").judge(group, context)
+    with _naming_in_errors(context.tool("judge")) as judge:
+        return judge.judge(group, context)
 
 
 def _reconstruct_group(context: Context, group: Group) -> LocalModel | None:
-    return context.tool("backbone").reconstruct(group, context)
+    with _naming_in_errors(context.tool("backbone")) as backbone:
+        return backbone.reconstruct(group, context)
 
 
 def _estimate_depth(context: Context, views: tuple[View, ...], model: LocalModel) -> DepthMap:
-    return context.tool("depth").estimate(views, model, context)
+    with _naming_in_errors(context.tool("depth")) as estimator:
+        return estimator.estimate(views, model, context)

@@ -29,7 +29,7 @@ class Parameters(NamedTuple):
 
 
 class Observations(NamedTuple):
-    """What it does not: the columns of these names in `Tracks`, `Bundle` and `Cameras`."""
+    """What bundle adjustment leaves unchanged: the columns of these names in `Tracks`, `Bundle` and `Cameras`."""
 
     offsets: Array
     normalized: Array

@@ -127,6 +127,8 @@ class Tracks(Record):
 
     def select(self, keep: Array) -> Self:
         """Return the tracks in the (n,) bool mask `keep`, with all their observations."""
+        if np.asarray(keep).dtype != bool:
+            raise TypeError("Tracks.select takes a bool mask, not indices.")
         return self._subset(keep, keep[self.point], self.lengths)
 
     def observed(self, keep: Array, min_views: int = 2) -> Self:

@@ -1,4 +1,4 @@
-"""Combining what the models of several groups say about the scene's cameras."""
+"""Estimating intrinsics by adjusting several groups' models together, and voting on which cameras to split."""
 
 import numpy as np
 

@@ -8,7 +8,7 @@ from annotated_types import Ge
 
 from recon.core import Array, Clusterer, Context, InputError, Scene
 from recon.plugins.common.mapping.video import CHUNK_OVERLAP, CHUNK_SIZE, split_into_chunks
-from recon.plugins.common.verification.inference import infer, with_models
+from recon.plugins.common.verification.group_reconstruction import infer, with_models
 from recon.plugins.common.verification.reconnection import reconnect_components
 
 _MAX_SPAN_FRAMES = 4000  # of a group that spans a gap

@@ -13,7 +13,7 @@ from recon.plugins.common.pairs.neighbourhoods import Neighbours, cover_with_sta
 from recon.plugins.common.pairs.partition import partition_forest
 from recon.plugins.common.pairs.view_graph import match_best_candidates
 from recon.plugins.common.verification.checks import VerifiedLocalModel, select_consistent_models
-from recon.plugins.common.verification.inference import infer, with_models
+from recon.plugins.common.verification.group_reconstruction import infer, with_models
 from recon.plugins.common.verification.ray_errors import NOISE_RAY_ERROR
 from recon.plugins.common.verification.reconnection import grow_group, reconnect_local_models
 

@@ -8,7 +8,7 @@ from annotated_types import Ge
 
 from recon.core import Clusterer, Context, InputError, Scene
 from recon.plugins.common.pairs.view_graph import match_best_candidates
-from recon.plugins.common.verification.inference import infer, with_models
+from recon.plugins.common.verification.group_reconstruction import infer, with_models
 
 _MAX_VIEWS = 300  # that the backbone is asked to reconstruct at once
 

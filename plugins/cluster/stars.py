@@ -12,7 +12,7 @@ from recon.geometry.graphs import label_components, spanning_tree
 from recon.plugins.common.pairs.neighbourhoods import Neighbours
 from recon.plugins.common.pairs.view_graph import match_best_candidates, pair_strength, score_pairs
 from recon.plugins.common.verification.checks import VerifiedLocalModel, select_consistent_models
-from recon.plugins.common.verification.inference import infer, with_models
+from recon.plugins.common.verification.group_reconstruction import infer, with_models
 from recon.plugins.common.verification.reconnection import crosses_components, reconnect_local_models
 
 _THRESHOLD_STEP = 0.1  # by which the score threshold falls for the pairs that join components

@@ -14,7 +14,7 @@ from recon.plugins.common.local_models.alignment import align_to_world
 from recon.plugins.common.local_models.depth_grids import typical_depth
 from recon.plugins.common.pairs.view_graph import match_pairs
 from recon.plugins.common.verification.checks import VerifiedLocalModel
-from recon.plugins.common.verification.inference import infer, with_models
+from recon.plugins.common.verification.group_reconstruction import infer, with_models
 from recon.plugins.common.verification.reconnection import crosses_components
 
 _THUMBNAIL_SIZE_PX = 32, 24  # at which frames are compared to choose keyframes

@@ -17,7 +17,7 @@ class DropShortTracks(Refiner):
 
     def run(self, scene: Scene, context: Context) -> Scene:
         long_enough = scene.tracks.lengths >= self.min_views
-        return scene.replace(tracks=scene.tracks.select(long_enough))
+        return scene.replace(tracks=scene.tracks.select(long_enough | scene.tracks.virtual))
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Growing small groups of views around chosen ones, along the edges of a graph."""
+"""Growing small groups of views around chosen ones, along the pairs with the highest weights."""
 
 import heapq
 from collections import defaultdict

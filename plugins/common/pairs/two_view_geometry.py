@@ -138,11 +138,8 @@ def classify_pair(geometry: TwoViewGeometry, cameras: Cameras) -> PairConfigurat
 
 
 def _match_and_verify(context: Context, first: View, second: View, cameras: Cameras, effort: int) -> TwoViewGeometry:
-    matcher = context.tool("matcher")
     # Only a network's matches are worth a cache entry of their own, beside the verified ones.
-    matches = (
-        context.matches(first, second, effort) if matcher.learned else matcher.match(first, second, effort, context)
-    )
+    matches = context.matches(first, second, effort, cached=context.tool("matcher").learned)
     return verify_matches(context.features(first, effort), context.features(second, effort), cameras, matches)
 
 

@@ -1,4 +1,4 @@
-"""Ray verification: how well the matches of a pair fit a model's poses and depth."""
+"""Ray verification: checking a pair's matches against a model's poses and depth, by reprojection and transfer error."""
 
 import logging
 

@@ -12,7 +12,7 @@ from recon.plugins.common.pairs.neighbourhoods import Neighbours
 from recon.plugins.common.pairs.partition import partition_forest
 from recon.plugins.common.pairs.view_graph import pair_strength
 from recon.plugins.common.verification.checks import VerifiedLocalModel, select_consistent_models
-from recon.plugins.common.verification.inference import infer, with_models
+from recon.plugins.common.verification.group_reconstruction import infer, with_models
 from recon.plugins.common.verification.ray_errors import NOISE_RAY_ERROR
 
 log = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""The order in which the global model is refined."""
+"""Adjusting each component to its verified matches, repairing it, and registering more views."""
 
 import logging
 
@@ -13,7 +13,7 @@ from recon.plugins.common.pairs.view_graph import STRONG_INLIERS, fetch_matches
 from recon.plugins.common.tracks import triangulated
 from recon.plugins.common.verification.ray_errors import confirm_suspected_pairs
 from recon.plugins.link.global_model.adjustment import Constraints, find_dense_edges, triangulate_and_adjust
-from recon.plugins.link.global_model.pose_graph import add_consistent_edges, drop_overruled_models
+from recon.plugins.link.global_model.edge_updates import add_consistent_edges, drop_overruled_models
 from recon.plugins.link.global_model.repair import absorb_components, repair_model, try_suspected_pairs
 
 log = logging.getLogger(__name__)

@@ -1,4 +1,4 @@
-"""Closing the loops within one cluster of local models."""
+"""Closing the loops within one set of merged local models."""
 
 import logging
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ from recon.plugins.common.local_models.covisibility import measure_covisibility
 from recon.plugins.common.local_models.depth_grids import typical_depth
 from recon.plugins.common.pairs.neighbourhoods import cover_with_stars
 from recon.plugins.common.pairs.view_graph import STRONG_INLIERS, fetch_matches, match_pairs, pair_strength
-from recon.plugins.common.verification.inference import infer, with_models
+from recon.plugins.common.verification.group_reconstruction import infer, with_models
 from recon.plugins.common.verification.ray_errors import MAX_RAY_ERROR, measure_ray_errors
 from recon.plugins.common.verification.reconnection import grow_group, verified_neighbours
 

@@ -1,4 +1,4 @@
-"""Bringing a scene's local models and edges into line with its refined poses."""
+"""Dropping the local models that the refined poses contradict, and adding edges for the pairs that fit them."""
 
 import logging
 from itertools import compress
