@@ -175,6 +175,9 @@ def _find_tied_trial(new: _NewView, best_first: list[Bundle]) -> Bundle | None:
 def _break_tie(correspondences: Correspondences, new: _NewView, trials: list[Bundle]) -> tuple[Bundle, float]:
     """Return the one of two trials that explains more of the nearby matches once it is adjusted, and its margin."""
     views = new.matches.pairs
+    if len(views) == 1:  # two views of a plane fit both poses, so the partner's other views must decide
+        pairs = correspondences.pairs
+        views = pairs[np.isin(pairs, views).any(1) & trials[0].registered[pairs].all(1)]
     among_views = np.all(np.isin(correspondences.pairs, views), axis=1)
     nearby = correspondences.select(among_views)
     partners = np.setdiff1d(views, new.view)
