@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 _MIN_VIEWS = 4  # a camera with fewer is calibrated within each local model instead
 _GROUPS_PER_BATCH = 2  # reconstructed in parallel, before the evidence is looked at again
 _TARGET_FOCAL_STD = 0.01  # of a log focal length, for its camera to need no more groups
-_MAX_FOCAL_STD = 0.05  # of a log focal length, for its camera to count as calibrated
+_MAX_FOCAL_STD = 0.03  # of a log focal length, for its camera to count as calibrated
 _FULL_WEIGHT_INLIERS = 100  # the fundamental matrix of a pair with fewer counts for less
 
 

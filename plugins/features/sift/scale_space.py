@@ -11,7 +11,7 @@ from recon.geometry.simd import FLOAT_LANES, allocate, load, store
 
 LEVELS_PER_OCTAVE = 3
 """The levels in which extrema are sought. An octave has three more."""
-_SHARPNESS_MARGIN = 0.9  # the image is taken to have this much less blur than the first level, as enlarging adds some
+_INPUT_SIGMA = 0.2  # the blur that the image is taken to have: more would weaken the finest keypoints
 _MIN_OCTAVE_SIDE_PX = 16
 _MIN_BRIGHTNESS_RANGE = 32  # of 255: the noise of a blank image is not stretched further
 _KERNEL_RADIUS_SIGMAS = 2.8
@@ -69,7 +69,7 @@ def _gaussian_kernels(base_sigma: float) -> list[Array]:
     """For each level, the weights that blur the level before it, from the centre outward."""
     sigmas = base_sigma * 2 ** (np.arange(LEVELS_PER_OCTAVE + 3) / LEVELS_PER_OCTAVE)
     kernels = []
-    for sigma in np.sqrt(np.diff(sigmas**2, prepend=(base_sigma - _SHARPNESS_MARGIN) ** 2)):
+    for sigma in np.sqrt(np.diff(sigmas**2, prepend=_INPUT_SIGMA**2)):
         offsets = np.arange(math.ceil(_KERNEL_RADIUS_SIGMAS * sigma) + 1)
         weights = np.exp(-0.5 * (offsets / sigma) ** 2)
         kernels.append((weights / (2 * weights.sum() - weights[0])).astype(np.float32))

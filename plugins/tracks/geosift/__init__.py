@@ -17,6 +17,7 @@ from recon.plugins.tracks.geosift.search import match_near, transfer_pixels
 
 _MAX_SMALL_SCENE_VIEWS = 64
 _LARGE_SCENE_FRACTION = 2 / 3  # of the features: the smallest add short tracks, which so many views do not need
+_MIN_SEARCHED_FEATURES = 2000  # a view with no more has none to spare
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class _Pair:
 class Geosift(Tracker):
     """Projects each keypoint into a neighbouring view by its depth, and matches it only against the keypoints there.
     These guided matches are added to the plain ones, and joined into tracks. In a scene of more than 64 views, the
-    smallest third of the keypoints is not searched for."""
+    smallest third of the keypoints is not searched for, as long as 2,000 remain."""
 
     neighbours: Annotated[int, Ge(1)] = 5
     """The number of edges to match for each view, besides those that are already matched."""
@@ -112,7 +113,9 @@ def _choose_view_efforts(scene: Scene, pairs: Array, pair_efforts: Array) -> Arr
 
 def _match_pair(context: Context, options: Geosift, pair: _Pair) -> TwoViewGeometry:
     first, second = (context.features(view, pair.effort) for view in pair.views)
-    searched = [each.select(slice(round(pair.fraction * len(each)))) for each in (first, second)]
+    searched = [
+        each.select(slice(max(round(pair.fraction * len(each)), _MIN_SEARCHED_FEATURES))) for each in (first, second)
+    ]
     matches = options.match_guided(searched[0], searched[1], pair.guide)
     if pair.plain:
         matches = np.concatenate([matches, verified(context, *pair.plain).matches])
