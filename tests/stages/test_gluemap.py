@@ -48,7 +48,13 @@ def test_gluemap_without_weights(room, tmp_path):
 
 
 def test_glomap_registers_under_half(sparse):
-    assert all((pipelines.run("glomap", folder).poses.component == 0).mean() < 0.5 for folder in sparse)
+    def registered_fraction(folder):
+        try:
+            return (pipelines.run("glomap", folder).poses.component == 0).mean()
+        except NothingReconstructed:
+            return 0
+
+    assert 0 < max(map(registered_fraction, sparse)) < 0.5
 
 
 @pytest.mark.parametrize("name", ["gluemap", "gluemap-fast"])
