@@ -6,6 +6,7 @@ import hashlib
 import importlib.metadata
 import importlib.util
 import sys
+import threading
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
@@ -17,6 +18,8 @@ _LIBRARIES = (
 )  # fmt: skip
 _LAYERS = ("geometry", "core", "plugins", "pipelines")  # the packages of recon that shape its results
 _LAYER_PREFIXES = tuple(f"recon.{layer}." for layer in _LAYERS)
+
+_PARSING = threading.Lock()  # in CPython 3.11, two threads that parse at once can raise SystemError
 
 _distributions_by_package = cache(importlib.metadata.packages_distributions)
 
@@ -107,7 +110,8 @@ def _list_source_files(location: Path) -> list[Path]:
 def _find_imports(source: bytes) -> set[str]:
     """The top-level packages that a source file imports by their absolute names."""
     try:
-        tree = ast.parse(source)
+        with _PARSING:
+            tree = ast.parse(source)
     except (SyntaxError, ValueError):  # a compiled module, or a file that nothing can import
         return set()
     modules = []
